@@ -3,6 +3,7 @@
 #pragma once
 
 #include "attention-backward/problem.cuh"
+#include "common/dot.cuh"
 #include "common/ptx/exp2.cuh"
 
 namespace cookbook::attention_backward {
@@ -11,17 +12,6 @@ constexpr int kPrepareThreads = 256;
 
 // Up to here, folding a row's maximum into one exponent costs P a relative error of 2e-5 at most.
 constexpr float kLargestFoldedPeak = 128;
-
-__device__ __forceinline__ float dot(const uint4& a, const uint4& b) {
-  const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
-  float sum = 0;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float2 x = unpack<Element>(left[i]), y = unpack<Element>(right[i]);
-    sum = fmaf(x.y, y.y, fmaf(x.x, y.x, sum));
-  }
-  return sum;
-}
 
 // One block for each query tile.
 __global__ void __launch_bounds__(kPrepareThreads)
@@ -71,7 +61,7 @@ __global__ void __launch_bounds__(kPrepareThreads)
 
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
-    float delta = dot(outs[pass], grads[pass]);
+    float delta = dot<Element>(outs[pass], grads[pass]);
 #pragma unroll
     for (int lanes = kLanesPerRow / 2; lanes > 0; lanes /= 2) {
       delta += __shfl_xor_sync(~0u, delta, lanes);

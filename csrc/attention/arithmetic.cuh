@@ -1,7 +1,5 @@
-// Small sums and maxima that several rungs share.
+// Sums and maxima across the lanes of a warp.
 #pragma once
-
-#include "common/element.cuh"
 
 namespace cookbook::attention {
 
@@ -21,19 +19,6 @@ __device__ __forceinline__ float sum_across(float x) {
 #pragma unroll
   for (int step = 1; step < kLanes; step *= 2) x += __shfl_xor_sync(kAllLanes, x, step);
   return x;
-}
-
-// The dot product of two runs of eight elements, in fp32.
-template <class T>
-__device__ __forceinline__ float dot(uint4 left, uint4 right) {
-  const uint32_t a[] = {left.x, left.y, left.z, left.w}, b[] = {right.x, right.y, right.z, right.w};
-  float sum = 0;
-#pragma unroll
-  for (int pair = 0; pair < 4; ++pair) {
-    const float2 x = unpack<T>(a[pair]), y = unpack<T>(b[pair]);
-    sum = fmaf(x.y, y.y, fmaf(x.x, y.x, sum));
-  }
-  return sum;
 }
 
 }  // namespace cookbook::attention

@@ -4,6 +4,7 @@
 // times. Expect the memory system to be the limit.
 #include "attention/arguments.cuh"
 #include "attention/arithmetic.cuh"
+#include "common/dot.cuh"
 
 namespace cookbook::attention {
 

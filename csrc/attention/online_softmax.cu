@@ -3,6 +3,7 @@
 // a running softmax consumes each tile's scores while they are still in registers. Memory traffic
 // should collapse, leaving the two products, on the CUDA cores, as the limit.
 #include "attention/tiled/kernel.cuh"
+#include "common/dot.cuh"
 
 namespace cookbook::attention {
 

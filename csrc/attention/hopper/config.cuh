@@ -42,8 +42,8 @@ struct Config {
   // block stays for many jobs, and its producer fetches the next job during this one.
   static constexpr bool kPersistent = PERSISTENT;
   // Every wait for the tensor cores is a round trip in which the warpgroup does nothing. Pairing
-  // halves the trips. Overlapping also starts the softmax early, but it keeps the old weights
-  // alive, and with four consumers another warpgroup had already filled that gap.
+  // halves the trips. Overlapping also starts the softmax early, and gains a little more, but it
+  // overwrites the scores that kOptimistic needs for its second try.
   static constexpr Order kOrder = Order::ORDER;
   // Searching for the maximum and rescaling the output take more instructions than the weights
   // themselves. Lazy keeps a cheaper search and rarely rescales; optimistic drops the search too.
