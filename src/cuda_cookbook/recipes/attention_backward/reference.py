@@ -42,7 +42,7 @@ def reference(
 def yardstick(
     query: Tensor, key: Tensor, value: Tensor, grad_out: Tensor, **options: Any
 ) -> Gradients:
-    """Scores and softmax in fp32; only P, dS and the results of each pass are rounded."""
+    """Scores and softmax in fp32; only P and the results of each pass are rounded."""
     return _formula(Call(query, key, value, **options), grad_out, torch.float32, query.dtype)
 
 
@@ -67,7 +67,7 @@ def _formula(call: Call, grad_out: Tensor, working: torch.dtype, stored: torch.d
             delta = (p * dp).sum(-1, keepdim=True)
         else:
             delta = (do * rounded(rounded_p @ v)).sum(-1, keepdim=True)
-        ds = rounded(dp.sub_(delta).mul_(p))
+        ds = dp.sub_(delta).mul_(rounded_p)
         dq[chunk] = ds @ k * call.softmax_scale
         dk[sequences] += summed_over_groups(ds.mT @ q * call.softmax_scale)
         dv[sequences] += summed_over_groups(rounded_p.mT @ do)
