@@ -11,12 +11,19 @@ from cuda_cookbook.machine import describe_machine
 from cuda_cookbook.measure.ceilings import maker_ceilings
 from cuda_cookbook.measure.timers import Calls, HeldEvents
 from cuda_cookbook.receipts.bench import Ceilings
-from cuda_cookbook.recipes.model import Arguments
+from cuda_cookbook.recipes.model import Arguments, Case, Recipe
 
 MATRIX_SIZE = 4096
 COPIED_L2S = 8
 SAMPLES = 5
 TIMEOUT_S = 120.0
+
+# Where a recipe names no precision, nothing is refused that tensor cores could have done.
+FASTEST_PRECISION = "fp16"
+
+
+def ceilings_for(recipe: Recipe, case: Case, device: str) -> Ceilings | None:
+    return ceilings_of(device, recipe.precision(case) if recipe.precision else FASTEST_PRECISION)
 
 
 @cache

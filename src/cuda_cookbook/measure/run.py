@@ -14,7 +14,7 @@ from cuda_cookbook.measure.cautions import NO_KERNEL_RAN, cautions, grouped
 from cuda_cookbook.measure.ceilings import floor_us
 from cuda_cookbook.measure.crew import Job, seat
 from cuda_cookbook.measure.entry import Entry, key_of
-from cuda_cookbook.measure.peak import ceilings_of
+from cuda_cookbook.measure.peak import ceilings_for
 from cuda_cookbook.measure.summary import Limits, summarise
 from cuda_cookbook.measure.waves import measure
 from cuda_cookbook.params.model import Params
@@ -22,9 +22,6 @@ from cuda_cookbook.receipts.bench import BenchCase, BenchReceipt
 from cuda_cookbook.receipts.common import Skip
 from cuda_cookbook.receipts.header import header, new_run_id
 from cuda_cookbook.recipes.model import Case, Recipe
-
-# Where a recipe names no precision, nothing is refused that tensor cores could have done.
-FASTEST_PRECISION = "fp16"
 
 
 def bench(
@@ -92,9 +89,7 @@ def _receipt(
 
 
 def _limits(recipe: Recipe, case: Case, device: str) -> Limits:
-    ceilings = ceilings_of(
-        device, recipe.precision(case) if recipe.precision else FASTEST_PRECISION
-    )
+    ceilings = ceilings_for(recipe, case, device)
     if ceilings is None:
         return Limits()
     card = torch.cuda.get_device_properties(device)

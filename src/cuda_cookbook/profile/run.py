@@ -12,8 +12,7 @@ from cuda_cookbook.contenders.load import load_recipe
 from cuda_cookbook.contenders.model import Contender, RecipeRef
 from cuda_cookbook.errors import CookbookError
 from cuda_cookbook.machine import describe_machine
-from cuda_cookbook.measure.peak import ceilings_of
-from cuda_cookbook.measure.run import FASTEST_PRECISION
+from cuda_cookbook.measure.peak import ceilings_for
 from cuda_cookbook.params.model import Params
 from cuda_cookbook.profile.job import Problem, Task
 from cuda_cookbook.profile.metrics import duration_us
@@ -51,8 +50,7 @@ def profile(
     problems += filter(None, map(session.problem_of, job.tasks))
 
     def profiled(task: Task) -> ProfileCase:
-        precision = recipe.precision(task.case) if recipe.precision else FASTEST_PRECISION
-        ceilings = ceilings_of(request.device, precision)
+        ceilings = ceilings_for(recipe, task.case, request.device)
         hot_lines = _hot_lines(session, task) if source else ()
         launches = session.launches_of(task)
         return summarise(recipe, task.contender.name, task.case, launches, ceilings, hot_lines)
