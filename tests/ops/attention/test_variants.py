@@ -61,6 +61,16 @@ def test_every_rung_takes_any_length(qkv, variant):
         torch.testing.assert_close(out, reference(*inputs), atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", RUNGS)
+def test_a_repeated_call_reads_its_own_tensors_and_options(qkv, variant):
+    run = bind(variant)
+    q, k, v = qkv(2, 3, 197)
+    for *inputs, scale in [(q, k, v, None), (v, q, k, None), (q, k, v, 0.05), (k, v, q, 0.05)]:
+        out = run(*inputs, scale=scale).double()
+        torch.testing.assert_close(out, reference(*inputs, scale=scale), atol=2e-3, rtol=1e-3)
+
+
 def test_a_bound_variant_never_falls_back(qkv):
     with pytest.raises(UnsupportedError, match="not on a CUDA GPU"):
         bind(PORTABLE)(*qkv(1, 1, 4, device="cpu"))

@@ -10,7 +10,8 @@ from cuda_cookbook.ops.attention import launch
 from cuda_cookbook.ops.attention.call import Call, on_four_axes
 from cuda_cookbook.ops.attention.choice import missing_feature, variant_on
 from cuda_cookbook.ops.attention.op import attention, checked
-from cuda_cookbook.ops.attention.variants import refusal
+from cuda_cookbook.ops.attention.plans import Plans, remember, signature_of
+from cuda_cookbook.ops.attention.variants import refusal, stores_scores
 from cuda_cookbook.ops.fallback import strict
 from cuda_cookbook.ops.kernel import capability_of
 from cuda_cookbook.ops.variant import Variant
@@ -18,6 +19,7 @@ from cuda_cookbook.ops.variant import Variant
 
 def bind(variant: Variant) -> Callable[..., Tensor]:
     picked: dict[int, bool] = {}
+    plans: Plans = {}
 
     def run(query: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         index = query.get_device()
@@ -26,9 +28,23 @@ def bind(variant: Variant) -> Callable[..., Tensor]:
         if picked[index]:
             with strict():
                 return attention(query, *args, **kwargs)
-        return _run_directly(variant, checked(Call(query, *args, **kwargs)))
+        return _run_as_planned(variant, plans, Call(query, *args, **kwargs))
 
     return run
+
+
+def _run_as_planned(variant: Variant, plans: Plans, given: Call) -> Tensor:
+    """Repeats a launch as `cc.attention` does. A timer waits out the host's time for every call."""
+    tensors = (given.query, given.key, given.value, given.attn_mask)
+    options = (given.dropout_p, given.is_causal, given.scale, given.enable_gqa)
+    signature = signature_of(*tensors, options)
+    if plan := plans.get(signature):
+        return plan(*tensors)
+    call = checked(given)
+    out = _run_directly(variant, call)
+    if signature and call is given and not (call.needs_gradient or stores_scores(variant)):
+        remember(plans, signature, call, out, variant)
+    return out
 
 
 def _run_directly(variant: Variant, call: Call) -> Tensor:

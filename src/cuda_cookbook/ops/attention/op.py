@@ -22,6 +22,7 @@ from cuda_cookbook.ops.attention.choice import (
     Explanation,
     choose,
     is_special,
+    variant_on,
 )
 from cuda_cookbook.ops.attention.library import forward_op
 from cuda_cookbook.ops.attention.plans import PLANS, remember, signature_of
@@ -114,7 +115,8 @@ def _route(given: Call, signature: Hashable | None) -> Tensor:
     else:
         out = _on_our_kernel(call)
     if signature is not None:
-        remember(signature, call, out, on_pytorch=choice.kernel == TORCH)
+        variant = None if choice.kernel == TORCH else variant_on(call.query.device)
+        remember(PLANS, signature, call, out, variant)
     return out
 
 

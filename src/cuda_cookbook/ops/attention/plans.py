@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cuda_cookbook.ops.attention.call import Call, on_four_axes
-from cuda_cookbook.ops.attention.choice import is_transformed, variant_on
+from cuda_cookbook.ops.attention.choice import is_transformed
 from cuda_cookbook.ops.attention.launch import (
     ALIGNMENT_BYTES,
     empty_stats,
@@ -19,11 +19,13 @@ from cuda_cookbook.ops.attention.library import gradients, save_for_gradients
 from cuda_cookbook.ops.attention.pytorch import pytorch_attention
 from cuda_cookbook.ops.fallback import is_strict
 from cuda_cookbook.ops.kernel import portable_forced
+from cuda_cookbook.ops.variant import Variant
 
 # Takes query, key, value and mask.
 Plan = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
+Plans = dict[Hashable, Plan]
 
-PLANS: dict[Hashable, Plan] = {}
+PLANS: Plans = {}
 # Decoding meets a new key length at every step, so the table must not grow for ever.
 _MOST_PLANS = 4096
 
@@ -58,15 +60,17 @@ def _is_observed() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing() or is_transformed()
 
 
-def remember(signature: Hashable, call: Call, out: Tensor, *, on_pytorch: bool) -> None:
-    """Keeps a plan for a call that has just given `out`."""
+def remember(
+    plans: Plans, signature: Hashable, call: Call, out: Tensor, variant: Variant | None
+) -> None:
+    """Keeps a plan for a call that has just given `out`. With no variant, PyTorch gave it."""
     # A tensor hashes by identity, so a plan would miss a change to its value.
     if isinstance(call.scale, Tensor) or isinstance(call.dropout_p, Tensor):
         return
-    if plan := _pytorch_plan(call) if on_pytorch else _kernel_plan(call, out):
-        if len(PLANS) >= _MOST_PLANS:
-            PLANS.clear()
-        PLANS[signature] = plan
+    if plan := _kernel_plan(variant, call, out) if variant else _pytorch_plan(call):
+        if len(plans) >= _MOST_PLANS:
+            plans.clear()
+        plans[signature] = plan
 
 
 def _pytorch_plan(call: Call) -> Plan:
@@ -74,14 +78,11 @@ def _pytorch_plan(call: Call) -> Plan:
     return lambda q, k, v, mask: pytorch_attention(Call(q, k, v, mask, *options))
 
 
-def _kernel_plan(call: Call, first_out: Tensor) -> Plan | None:
+def _kernel_plan(variant: Variant, call: Call, first_out: Tensor) -> Plan | None:
     """None for a call that needs a copy or a reshape. A plan must keep no tensor alive."""
     query, key, value, full_mask = on_four_axes(call)
     pairs = ((query, call.query), (key, call.key), (value, call.value))
-    variant = variant_on(query.device)
-    if variant is None or not all(
-        x is given and x.numel() and strides_fit(x) for x, given in pairs
-    ):
+    if not all(x is given and x.numel() and strides_fit(x) for x, given in pairs):
         return None
     scalars = (call.softmax_scale, call.is_causal)
     kernel = kernel_for(variant, problem_of(query, key, full_mask, call.is_causal), query.device)
