@@ -106,3 +106,9 @@ stages:
       - src
       - params.yaml
       - zensical.toml
+
+  budget:
+    cmd: ${stage} budget
+    always_changed: true
+    deps:
+      - ${work}/filed

@@ -17,9 +17,9 @@ RECIPE = "transpose"
 ENVIRONMENT = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PIP_NO_INDEX": "1"}
 
 
-def repro(clone):
+def repro(clone, *targets):
     (line,) = set(re.findall(r"python3 bootstrap\.py repro\b", (clone / "README.md").read_text()))
-    command = [sys.executable, *shlex.split(line)[1:], f"file@{RECIPE}"]
+    command = [sys.executable, *shlex.split(line)[1:], *(targets or [f"file@{RECIPE}"])]
     return subprocess.run(command, cwd=clone, env=ENVIRONMENT, capture_output=True, text=True)
 
 
@@ -54,6 +54,12 @@ def test_one_recipe_is_compiled_measured_and_filed_with_no_git_and_no_gpu(clone,
     assert {path.parent for path in filed(clone)} == {clone / "receipts/cpu" / RECIPE}
     assert {json.loads(text)["kind"] for text in filed(clone).values()} == {"fuzz", "bench"}
     assert json.loads((clone / f".cookbook/pipeline/filed/{RECIPE}.json").read_text())
+
+
+def test_the_last_stage_says_what_each_stage_took(clone, first_run):
+    done = repro(clone, "--single-item", "budget")
+    assert re.search(rf"^{RECIPE}( +\d+\.\d){{4}}$", done.stdout, re.M), done.stdout
+    assert re.search(r"^matmul( +-){4}$", done.stdout, re.M)
 
 
 def test_an_edit_to_another_recipe_repeats_no_measurement(clone, first_run):

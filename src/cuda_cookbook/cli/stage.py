@@ -4,19 +4,24 @@ A stage is a `cookbook` command. DVC stops at any exit code but 0, so here a com
 machine cannot run leaves a notice, and the pipeline goes on.
 """
 
+import gc
 import json
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from cuda_cookbook.cli import main
+from cuda_cookbook.cli.budget_table import budget_text
 from cuda_cookbook.cli.command import Exit
 from cuda_cookbook.documents.text import write_atomically
 from cuda_cookbook.errors import CookbookError
 from cuda_cookbook.params.load import load_params
 from cuda_cookbook.pipeline import layout
+from cuda_cookbook.pipeline.budget import read_spending, record_seconds
 from cuda_cookbook.pipeline.bytecode import keep_bytecode_if_missing
+from cuda_cookbook.recipes.registry import built_in_recipe
 
 # Kernels whose addressing is too intricate to trust to guard bands alone.
 MEMCHECKED = ("attention", "attention-backward", "matmul")
@@ -44,7 +49,6 @@ def environment() -> int:
 
 def build(recipe: str) -> int:
     from cuda_cookbook.build.targets import missing_tool
-    from cuda_cookbook.recipes.registry import built_in_recipe
 
     machine = _machine()
     arguments = [recipe, *("--arch={}.{}".format(*target) for target in machine["targets"])]
@@ -82,9 +86,20 @@ def unless_skipped(*command: str) -> int:
     return _tolerate_skip(main.run(command))
 
 
-def _flags(kind: str, recipe: str) -> list[str]:
-    watched = kind == "fuzz" and recipe in MEMCHECKED and _machine()["sanitizer"]
-    return ["--memcheck"] if watched else []
+def budget() -> int:
+    print(budget_text(read_spending()))
+    return Exit.SUCCESS
+
+
+def _flags(kind: str, name: str) -> list[str]:
+    if kind == "fuzz" and name in MEMCHECKED and _machine()["sanitizer"]:
+        return ["--memcheck"]
+    if kind == "bench" and _machine()["gpu"]:
+        # A stand-in takes long to time, all of it the host's, and says nothing about a GPU.
+        recipe = built_in_recipe(name)
+        cases = recipe.all_cases(load_params())
+        return [f"--only={case.name}" for case in cases if not recipe.is_stand_in(case.tags)]
+    return []
 
 
 def _machine() -> dict[str, Any]:
@@ -113,14 +128,26 @@ STAGES: dict[str, Callable[..., int]] = {
     "file": file,
     "track": partial(unless_skipped, "track"),
     "docs": partial(unless_skipped, "report", "--site"),
+    "budget": budget,
 }
+
+
+def run_stage(name: str, *recipe: str) -> int:
+    started = time.monotonic()
+    code = STAGES[name](*recipe)
+    if code == Exit.SUCCESS:
+        record_seconds(time.monotonic() - started, name, *recipe)
+    return code
+
 
 if __name__ == "__main__":
     keep_bytecode_if_missing()
     main.show_progress()
     try:
-        sys.exit(STAGES[sys.argv[1]](*sys.argv[2:]))
+        sys.exit(run_stage(*sys.argv[1:]))
     except (CookbookError, OSError) as error:
         sys.exit(f"cookbook: {error}")
     except KeyboardInterrupt:
         sys.exit(main.INTERRUPTED)
+    finally:
+        gc.freeze()  # or Python would walk all of torch's objects on its way out

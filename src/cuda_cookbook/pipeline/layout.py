@@ -25,5 +25,10 @@ def outcome_file(stage: str, recipe: str) -> Path:
     return ROOT / recipe / f"{stage}.outcome"
 
 
+def seconds_file(stage: str, recipe: str | None = None) -> Path:
+    """No output of DVC's, since it differs after every run."""
+    return ROOT / "seconds" / (f"{recipe}.{stage}" if recipe else stage)
+
+
 def summary_file(recipe: str) -> Path:
     return ROOT / "filed" / f"{recipe}.json"

@@ -84,6 +84,10 @@ class Recipe(public.Recipe):
     def all_cases(self, params: Params) -> tuple[Case, ...]:
         return tuple(self.cases(params) if callable(self.cases) else self.cases)
 
+    def is_stand_in(self, tags: Sequence[str]) -> bool:
+        """Whether a case with these tags exists only so that a CPU has something to run."""
+        return tuple(tags) == ("cpu",) and not self.host_bound
+
     def all_baselines(self) -> tuple[Baseline, ...]:
         if isinstance(self.baselines, Mapping):
             return tuple(Baseline(name, run) for name, run in self.baselines.items())

@@ -110,8 +110,8 @@ def roofline_chart(card: Card, recipe: Recipe) -> Chart | None:
 
 def size_chart(card: Card, recipe: Recipe) -> Chart | None:
     """Lines through the cases that differ in one size; failing those, every case as a point."""
-    # The cases that only let a CPU run are too small to belong to any series.
-    every = [t for t in card.timings(recipe.name) if t.entry.case.tags != ("cpu",)]
+    # Stand-ins are too small to belong to any series.
+    every = [t for t in card.timings(recipe.name) if not recipe.is_stand_in(t.entry.case.tags)]
     if recipe.host_bound or not every:
         return None
     headline = (shipped_timings(card, recipe) or every)[0].entry

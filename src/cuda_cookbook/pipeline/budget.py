@@ -1,0 +1,47 @@
+"""How long each stage last took, against the time that a whole run may take."""
+
+from dataclasses import dataclass
+
+from cuda_cookbook.documents.text import write_atomically
+from cuda_cookbook.pipeline.layout import MEASUREMENTS, seconds_file
+from cuda_cookbook.recipes.registry import recipe_names
+
+BUDGET_S = 8 * 60  # on an H100
+
+# `build` is in neither, since compiling is outside the budget.
+RECIPE_STAGES = (*MEASUREMENTS, "file")
+SHARED_STAGES = ("env", "track", "docs")
+
+Seconds = dict[str, float | None]  # by stage; None for one that has not run
+
+
+@dataclass(frozen=True)
+class Spending:
+    by_recipe: dict[str, Seconds]
+    shared: Seconds
+
+    @property
+    def total_s(self) -> float:
+        groups = (*self.by_recipe.values(), self.shared)
+        return sum(seconds or 0 for group in groups for seconds in group.values())
+
+
+def record_seconds(seconds: float, stage: str, recipe: str | None = None) -> None:
+    write_atomically(seconds_file(stage, recipe), f"{seconds:.1f}\n")
+
+
+def read_spending() -> Spending:
+    return Spending(
+        {
+            recipe: {stage: _seconds(stage, recipe) for stage in RECIPE_STAGES}
+            for recipe in recipe_names()
+        },
+        {stage: _seconds(stage) for stage in SHARED_STAGES},
+    )
+
+
+def _seconds(stage: str, recipe: str | None = None) -> float | None:
+    try:
+        return float(seconds_file(stage, recipe).read_text())
+    except (FileNotFoundError, ValueError):
+        return None
