@@ -25,7 +25,9 @@ def test_a_candidate_is_audited_in_every_process_and_never_gets_a_seed_twice():
     by_process = [turns_of({"mine": "candidate"}, process) for process in range(5)]
     seeds = [seed for turns in by_process for turn in turns for seed in turn.seeds]
     assert len(set(seeds)) == len(seeds) == 100 * PACE.sets
-    assert all(turns[-1].audited == 0 for turns in by_process)
+    first_call, last_call = PACE.calls - 1, 0  # by their input sets
+    for turns in by_process:
+        assert (turns[0].audited, turns[-1].audited) == (first_call, last_call)
 
 
 def test_a_variant_is_audited_on_other_values_than_its_first_check():

@@ -46,6 +46,12 @@ class InputSets:
         for slot in self._pending:
             slot.fill()
 
+    def conceal(self) -> None:
+        """Takes back `reveal`, though with zeros in place of the old values."""
+        for slot in self._pending:
+            for memory in slot.memory:
+                memory.zero_()
+
     def repair(self, index: int) -> bool:
         """Whether a call had changed this set. The next contender gets it back as it was."""
         slot = self._slots[index]

@@ -112,6 +112,10 @@ class Station:
             self._flush()
             return lead()  # it takes the cost of following the flush
 
+        def take_back() -> None:
+            if self._is_cold:  # a warm lead-in would run on the zeros, which not all code takes
+                sets.conceal()
+
         def finish(outputs: list[Any]) -> None:
             if audited is not None:
                 kept.clear()  # of an attempt whose hold ran out
@@ -119,7 +123,7 @@ class Station:
 
         gc.disable()  # a collection would land in some call's time
         try:
-            calls = Calls(implementation, inputs, prepare, finish, self._is_cold)
+            calls = Calls(implementation, inputs, prepare, finish, self._is_cold, take_back)
             sample = self._timer(contender, timer).sample(calls)
         finally:
             gc.enable()

@@ -33,6 +33,8 @@ class Calls:
     prepare: Callable[[], object]
     finish: Callable[[list[Any]], None]  # gets the outputs the moment that the clock stops
     keeps_outputs_apart: bool = True
+    # Undoes `prepare` before another attempt, or work that jumps ahead would find the new values.
+    take_back: Callable[[], None] = lambda: None
 
 
 class WallClock:
@@ -75,7 +77,10 @@ class HeldEvents:
 
     def sample(self, calls: Calls) -> Sample:
         hold_us = HOLD_MARGIN * self._queueing_us
-        for _ in range(HOLD_ATTEMPTS):
+        for attempt in range(HOLD_ATTEMPTS):
+            if attempt:
+                calls.take_back()
+                torch.cuda.synchronize(self._device)
             sample, queueing_us = self._attempt(calls, hold_us)
             if sample.held:
                 self._queueing_us = max(queueing_us, HOLD_DECAY * self._queueing_us)

@@ -9,7 +9,7 @@ from cuda_cookbook.measure.schedule import Pace, warmup_seeds
 from cuda_cookbook.params.model import Params
 from cuda_cookbook.recipes.model import Case
 
-AUDITS_OF_A_CANDIDATE = 3  # in each process
+RANDOM_AUDITS = 2  # of a candidate in each process, beside the two fixed ones
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,11 @@ def _unseen_seeds(seed: int, sets: int, process: int, number: int) -> tuple[int,
 def _draw_audits(seed: int, process: int, rounds: int, sets: int) -> dict[int, int]:
     """Which input set's output is checked, by round.
 
-    The last round is always among them, with set 0. That set gets a sample's last call, which work
-    on another stream would finish too late for.
+    Work on another stream is surest to start too early for a sample's first call, which gets the
+    last set, and to finish too late for its last call, which gets set 0. So both are checked.
     """
     random = Random(f"audits {seed} {process}")
     audits = {
-        int(random.random() * rounds): int(random.random() * sets)
-        for _ in range(AUDITS_OF_A_CANDIDATE - 1)
+        int(random.random() * rounds): int(random.random() * sets) for _ in range(RANDOM_AUDITS)
     }
-    return audits | {rounds - 1: 0}
+    return audits | {0: sets - 1} | {rounds - 1: 0}
