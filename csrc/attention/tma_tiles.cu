@@ -3,6 +3,10 @@
 // the hardware swizzles it and fills its edges with zeros. WGMMA=1 then replaces ldmatrix and
 // mma.sync by wgmma, which reads its operands straight from shared memory and is the only way to
 // the tensor cores' full rate. Instructions executed should fall at both steps.
+//
+// The tiles and the arithmetic are the parent's, and the output now leaves through TMA too. The
+// code is written anew, on the headers that all Hopper rungs share, so a little of the first
+// step's gain may be the rewrite's.
 #include "attention/hopper/arguments.cuh"
 #include "attention/hopper/epilogue.cuh"
 #include "attention/hopper/products.cuh"

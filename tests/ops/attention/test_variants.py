@@ -45,6 +45,14 @@ def test_every_catalogue_entry_is_an_ablation_of_one_thing():
         assert len(switches) + (child.source != parent.source) == 1, child.name
 
 
+def test_hoppers_first_rung_starts_from_its_parents_tiles_and_registers():
+    tma = BY_NAME["tma"].config
+    parent = BY_NAME[BY_NAME["tma"].parent].config
+    assert tma["queries_in_registers"] == parent["query_in_registers"]
+    assert tma["key_tile"] == parent["key_tile"]
+    assert 4 * tma["consumers"] == parent["warps"] * parent["row_blocks"]
+
+
 @pytest.mark.parametrize(("dim", "mask"), [(64, MaskKind.NONE), (128, MaskKind.KEYS)])
 def test_the_portable_kernel_builds_for_the_l4_without_spills(dim, mask):
     unit = unit_for(PORTABLE, Problem(32, 8, 8, 512, 512, dim, mask=mask), (8, 9))

@@ -16,7 +16,7 @@ _TMA = Variant(
     "tma",
     "One thread asks the copy engine for a whole tile.",
     "attention/tma_tiles.cu",
-    parent="folded-scale",
+    parent="resident-queries",
     config={
         "wgmma": 0,
         "consumers": 1,

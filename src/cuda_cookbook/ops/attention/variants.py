@@ -101,6 +101,12 @@ PORTABLE = replace(_PORTABLE_RUNG, timed_on=None, shipped=True)
 _MMA_ROW_SUMS = _PORTABLE_RUNG.switch(
     "mma-row-sums", "The tensor cores also sum the rows of P.", tensor_sums=1
 )
+# Hopper's first kernel keeps Q in registers, which must not be credited to TMA.
+_RESIDENT_QUERIES = _FOLDED_SCALE.switch(
+    "resident-queries",
+    "Q stays in registers, with one row block: the loop that Hopper's rungs start from.",
+    query_in_registers=1,
+)
 
 VARIANTS = (
     NAIVE,
@@ -117,6 +123,7 @@ VARIANTS = (
     _TWO_ROW_BLOCKS,
     PORTABLE,
     _MMA_ROW_SUMS,
+    _RESIDENT_QUERIES,
     *HOPPER_RUNGS,
 )
 
