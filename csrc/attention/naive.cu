@@ -1,7 +1,8 @@
 // The formula as it is written: one kernel stores every score, a second turns each row into
 // probabilities, and a third multiplies them by the values. Each thread fetches its own operands
 // from global memory, and the scores, which grow with the square of the length, cross it four
-// times. Expect the memory system to be the limit.
+// times. Expect the memory system to be the limit. It uses no shared memory: its bank conflicts
+// are those of scattered global loads in the L1 cache, which has banks too.
 #include "attention/arguments.cuh"
 #include "attention/arithmetic.cuh"
 #include "common/dot.cuh"

@@ -1,8 +1,11 @@
 // Warp specialisation. While every warp both fetches and computes, the block meets at a barrier
 // for each tile, and every block fetches the keys anew for its 64 rows. Here one producer warp
 // runs ahead, filling a ring of tiles that four consumer warpgroups share. They drift apart, so
-// that one's softmax runs under another's products. Barrier stalls and L2 traffic should fall.
-// Every later rung is a switch of this kernel.
+// that one's softmax runs under another's products. The L2 should be far less busy.
+//
+// Alone, this loses. Several small blocks on an SM covered for each other while one waited for its
+// first tiles; now one block fills the SM, and nothing runs during that wait. The next rung
+// removes it. Every later rung is a switch of this kernel.
 #include <cstddef>
 
 #include "attention/hopper/arguments.cuh"

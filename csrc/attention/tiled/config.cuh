@@ -22,7 +22,7 @@ struct Config {
 
   // A row of 128 bytes spans all 32 banks, so the eight rows of one ldmatrix collide. Padding
   // shifts each row by 16 bytes; a swizzle permutes the row's 16-byte chunks and wastes nothing.
-  // Bank conflicts should fall to zero.
+  // Bank conflicts should all but vanish.
   static constexpr Layout kLayout = Layout::TILE_LAYOUT;
 
   // A plain copy holds the block until the tile arrives. cp.async fetches the next tile into a
@@ -31,7 +31,7 @@ struct Config {
 
   // A rolled loop computes its addresses and branches at every step, and Q Kᵀ waits for each
   // ldmatrix in turn. Unrolled, the addresses are constants and the loads overlap the products:
-  // instructions and short_scoreboard stalls should fall.
+  // instructions should fall.
   static constexpr bool kUnroll = UNROLL;
 
   // Only a tile that crosses the last key or the diagonal has scores to hide. Skipping the

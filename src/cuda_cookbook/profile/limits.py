@@ -73,7 +73,7 @@ ADVICE: dict[Limit, Advice] = {
     ),
     "memory-latency": Advice(
         "Warps wait for global loads, with too few of them in flight.",
-        "Put more in flight: wider loads, unrolled loops, or cp.async for the next tile.",
+        "Put more in flight: wider loads, unrolled loops, or fetching tiles ahead (cp.async, TMA).",
         "cp-async",
     ),
     "occupancy": Advice(

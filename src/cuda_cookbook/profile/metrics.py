@@ -86,6 +86,7 @@ FURTHER_METRICS = {
     "store_sectors_per_request": "sectors per store request",
     "shared_conflicts": "conflicts in shared memory",
     "shared_percent": "shared memory busy",
+    "l2_percent": "L2 busy",
     "instructions": "instructions",
     "registers": "registers a thread",
 }
