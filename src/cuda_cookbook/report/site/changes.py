@@ -3,14 +3,15 @@
 import difflib
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cuda_cookbook.build.sources import include_closure
+from cuda_cookbook.build.unit import HOPPER, Config
 from cuda_cookbook.ops.variant import Variant
 from cuda_cookbook.paths import CSRC
 from cuda_cookbook.recipes.lazy import Lazy
-from cuda_cookbook.recipes.model import Recipe
+from cuda_cookbook.recipes.model import Case, Recipe
 from cuda_cookbook.report.markdown import escape, fenced
 from cuda_cookbook.report.site.excerpts import block, split_opening_comment
 
@@ -22,13 +23,27 @@ _LINES_AROUND = 6
 _MOST_OPEN_LINES = 70  # what follows is folded away
 
 
-def code_change(recipe: Recipe, variant: Variant, parent: Variant | None) -> str:
+def code_change(recipe: Recipe, variant: Variant, parent: Variant | None, case: Case | None) -> str:
+    """`case` is the one that the rung was timed on."""
     bind = recipe.kernels and recipe.kernels.bind
     if parent is None or parent.source != variant.source:
         return "\n\n".join(_new_files(variant, parent))
     if not variant.config and isinstance(bind, Lazy):  # only the way of launching can differ
         return block(bind.file, bind.file.read_text(encoding="utf-8"))
-    return "\n\n".join(_switched(variant, parent))
+    names = {**parent.config, **variant.config}
+    old, new = (_switches_on(case, recipe, rung, names) for rung in (parent, variant))
+    if old == new:
+        old, new = parent.config, variant.config
+    return "\n\n".join(_switched(variant, old, new))
+
+
+def _switches_on(
+    case: Case | None, recipe: Recipe, variant: Variant, names: Collection[str]
+) -> Config:
+    """With the values that the case gives to those which the variant leaves to the problem."""
+    units = recipe.kernels.units(variant, case, HOPPER) if recipe.kernels and case else ()
+    built = next((dict(unit.config) for unit in units if unit.source == CSRC / variant.source), {})
+    return {name: value for name, value in built.items() if name in names} | dict(variant.config)
 
 
 def _new_files(variant: Variant, parent: Variant | None) -> Iterator[str]:
@@ -46,9 +61,8 @@ def _new_files(variant: Variant, parent: Variant | None) -> Iterator[str]:
     yield from (_folded(path, block(path, files[path])) for path in headers if path not in known)
 
 
-def _switched(variant: Variant, parent: Variant) -> Iterator[str]:
+def _switched(variant: Variant, old: Config, new: Config) -> Iterator[str]:
     """The switches that differ, then the places where the kernel reads them."""
-    old, new = parent.config, variant.config
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     if not changed:
         yield "The same file and the same switches as the parent."

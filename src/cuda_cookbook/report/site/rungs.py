@@ -6,7 +6,7 @@ from typing import Any
 from cuda_cookbook.paths import CSRC
 from cuda_cookbook.profile.metrics import FURTHER_METRICS, RULES_OF_THUMB, show_metric
 from cuda_cookbook.receipts.bench import BenchReceipt
-from cuda_cookbook.recipes.model import Recipe
+from cuda_cookbook.recipes.model import Case, Recipe
 from cuda_cookbook.report import charts
 from cuda_cookbook.report.evidence import Card, Timed
 from cuda_cookbook.report.figures import Cell, Figure, Table, show_rate, speedup_of, time_of
@@ -33,12 +33,13 @@ def recipe_context(recipe: Recipe, cards: Sequence[Card]) -> dict[str, Any]:
 def rung_context(recipe: Recipe, rung: Rung, parent: Rung | None) -> dict[str, Any]:
     variant, timed = rung.variant, rung.timed
     is_new_file = parent is None or parent.variant.source != variant.source
+    case = Case(**timed.entry.case.model_dump()) if timed else None
     return {
         "declared": recipe,
         "rung": rung,
         "parent": parent,
         "comment": split_opening_comment(CSRC / variant.source)[0] if is_new_file else "",
-        "change": code_change(recipe, variant, parent.variant if parent else None),
+        "change": code_change(recipe, variant, parent.variant if parent else None, case),
         "took": timed and time_of(timed),
         "reached": timed and Figure(show_rate(timed), timed.source),
         "gain": timed and speedup_of(timed, rung.gain),
