@@ -1,3 +1,5 @@
+import os
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -5,7 +7,12 @@ import pytest
 
 from cuda_cookbook.cli.budget_table import budget_text
 from cuda_cookbook.params.load import load_params
-from cuda_cookbook.pipeline.budget import BUDGET_S, read_spending, record_seconds
+from cuda_cookbook.pipeline.budget import (
+    BUDGET_S,
+    read_spending,
+    record_seconds,
+    seconds_since_last_stage,
+)
 from cuda_cookbook.pipeline.layout import seconds_file
 from cuda_cookbook.report.evidence import load_cards
 from cuda_cookbook.report.ladder import all_recipes
@@ -25,6 +32,15 @@ def test_the_total_counts_each_stages_last_run_and_no_build(in_empty_folder):
     record_seconds(4, "fuzz", "relu")
     record_seconds(1.5, "track")
     assert read_spending().total_s == 25.5
+
+
+@pytest.mark.parametrize(("pause_s", "charged_s"), [(2, 2), (3600, 0), (-3600, 0)])
+def test_a_stage_is_charged_the_pause_before_it_within_one_run(in_empty_folder, pause_s, charged_s):
+    assert seconds_since_last_stage() == 0
+    record_seconds(20, "bench", "add")
+    ended = time.time() - pause_s
+    os.utime(seconds_file("bench", "add"), (ended, ended))
+    assert seconds_since_last_stage() == pytest.approx(charged_s, abs=1)
 
 
 def test_a_damaged_record_counts_as_a_stage_that_has_not_run(in_empty_folder):

@@ -19,7 +19,7 @@ from cuda_cookbook.documents.text import write_atomically
 from cuda_cookbook.errors import CookbookError
 from cuda_cookbook.params.load import load_params
 from cuda_cookbook.pipeline import layout
-from cuda_cookbook.pipeline.budget import read_spending, record_seconds
+from cuda_cookbook.pipeline.budget import read_spending, record_seconds, seconds_since_last_stage
 from cuda_cookbook.pipeline.bytecode import keep_bytecode_if_missing
 from cuda_cookbook.recipes.registry import built_in_recipe
 
@@ -133,7 +133,7 @@ STAGES: dict[str, Callable[..., int]] = {
 
 
 def run_stage(name: str, *recipe: str) -> int:
-    started = time.monotonic()
+    started = time.monotonic() - seconds_since_last_stage()
     code = STAGES[name](*recipe)
     if code == Exit.SUCCESS:
         record_seconds(time.monotonic() - started, name, *recipe)

@@ -7,6 +7,7 @@ from cuda_cookbook.paths import WORK
 ROOT = WORK / "pipeline"
 FINGERPRINTS = ROOT / "fingerprints"
 MACHINE = FINGERPRINTS / "machine.json"
+SECONDS = ROOT / "seconds"
 
 MEASUREMENTS = ("fuzz", "bench", "profile")
 
@@ -27,7 +28,7 @@ def outcome_file(stage: str, recipe: str) -> Path:
 
 def seconds_file(stage: str, recipe: str | None = None) -> Path:
     """No output of DVC's, since it differs after every run."""
-    return ROOT / "seconds" / (f"{recipe}.{stage}" if recipe else stage)
+    return SECONDS / (f"{recipe}.{stage}" if recipe else stage)
 
 
 def summary_file(recipe: str) -> Path:
