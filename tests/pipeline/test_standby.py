@@ -10,18 +10,19 @@ import pytest
 from cuda_cookbook.paths import PACKAGE
 
 CALLER = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 from cuda_cookbook.pipeline.standby import run_on_standby
 code = run_on_standby(sys.argv[1], sys.argv[2:], ["heavy"])
 sys.exit("not started" if code is None else code)
 """
 HEAVY = """
 from cuda_cookbook.pipeline import standby
-standby.IDLE_S = 3
+standby.IDLE_S, standby.GRACE_S = 3, 1
 print("imported", file=open("imports", "a"))
 """
 STAGES = """
-import os, sys, time
+import os, signal, sys, time
 from pathlib import Path
 
 def says(text, code):
@@ -43,6 +44,14 @@ def waits():
         Path("cleaned up").touch()
         return 130
 
+def is_stuck():
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    print("waiting", flush=True)
+    time.sleep(600)
+
+def describes_itself():
+    print(oct(os.umask(0)), os.nice(0), len(os.sched_getaffinity(0)))
+
 def has_a_worker():
     from cuda_cookbook import workers
     workers.start_nursery(forked=True)
@@ -55,7 +64,7 @@ def start(tmp_path):
     (tmp_path / "heavy.py").write_text(HEAVY)
     (tmp_path / "stages.py").write_text(STAGES)
 
-    def start(function, *arguments, **variables):
+    def start(function, *arguments, prepare=None, **variables):
         return subprocess.Popen(
             [sys.executable, "-B", "-c", CALLER, f"stages:{function}", *arguments],
             cwd=tmp_path,
@@ -64,6 +73,7 @@ def start(tmp_path):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=prepare,
         )
 
     return start
@@ -95,6 +105,29 @@ def test_a_stage_never_gets_an_older_environment_or_older_code(start, tmp_path):
     assert outcome(start("says", "x", "0", SETTING="new"))[0] == 7
 
 
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda: os.umask(0o027),
+        lambda: os.nice(1),
+        lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
+    ],
+    ids=["umask", "priority", "cores"],
+)
+def test_a_stage_runs_as_its_own_caller_would(start, tmp_path, prepare):
+    outcome(start("describes_itself"))
+    command = [sys.executable, "-B", "-c", "import stages; stages.describes_itself()"]
+    direct = subprocess.check_output(command, cwd=tmp_path, text=True, preexec_fn=prepare)
+    assert outcome(start("describes_itself", prepare=prepare))[1] == direct.split()
+
+
+def test_a_library_that_was_installed_again_is_imported_again(start, tmp_path):
+    outcome(start("says", "x", "0"))
+    (tmp_path / "heavy.py").write_text(HEAVY)
+    outcome(start("says", "x", "0"))
+    assert (tmp_path / "imports").read_text().split() == ["imported"] * 2
+
+
 def test_a_stage_that_dies_fails_and_the_next_one_runs(start):
     code, _, errors = outcome(start("raises"))
     assert code == 1
@@ -115,6 +148,28 @@ def test_ending_the_caller_interrupts_the_stage(start, tmp_path, sent):
     caller.send_signal(sent)
     assert outcome(caller)[0] == (130 if sent == signal.SIGINT else -sent)
     assert (tmp_path / "cleaned up").exists()
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_a_stage_that_ignores_the_interrupt_is_killed(start, presses):
+    caller = start("is_stuck")
+    assert caller.stdout.readline() == "waiting\n"
+    for _ in range(presses):
+        caller.send_signal(signal.SIGINT)
+        time.sleep(0.2)
+    assert outcome(caller) == (130, [], "")  # its streams close only once the stage is gone
+
+
+def test_an_interrupt_during_the_import_releases_the_callers_streams(start, tmp_path):
+    until_told = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    (tmp_path / "heavy.py").write_text(HEAVY + until_told)
+    caller = start("says", "x", "0")
+    try:
+        assert comes_true((tmp_path / "imports").exists)
+        caller.send_signal(signal.SIGINT)
+        assert outcome(caller) == (130, [], "")
+    finally:
+        (tmp_path / "go").touch()
 
 
 def test_the_standby_ends_by_itself(start):

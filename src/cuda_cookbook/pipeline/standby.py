@@ -6,7 +6,7 @@ fork imports our code afresh, and is the first to touch the GPU.
 """
 
 import gc
-import hashlib
+import io
 import json
 import os
 import pkgutil
@@ -19,17 +19,18 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import NoReturn
 
-IDLE_S = 15.0
+from cuda_cookbook.pipeline.inheritance import inheritance_digest
 
+IDLE_S = 15.0
+GRACE_S = 5.0  # for an interrupted stage to clean up, before it is killed
+
+INTERRUPTED = 128 + signal.SIGINT
 STREAMS = (0, 1, 2)
 MOST_REQUEST_BYTES = 4096
-ACCEPTED = b"+"
+READY = b"+"
 CREDENTIALS = struct.Struct("3i")  # process, user and group
-# DVC and its shell set these anew for each stage.
-CHANGING_VARIABLES = ("DVC_STAGE", "_")
 
 
 def run_on_standby(function: str, arguments: Sequence[str], preloaded: Sequence[str]) -> int | None:
@@ -41,15 +42,14 @@ def run_on_standby(function: str, arguments: Sequence[str], preloaded: Sequence[
             address = _address(preloaded)
             _start_if_absent(address, preloaded)
             standby.connect(address)
-            if not _is_same_user(standby):
+            # Streams that were sent sooner would stay open through the import, even if we left.
+            if not _is_same_user(standby) or standby.recv(1) != READY:
                 return None
             socket.send_fds(standby, [json.dumps([function, *arguments]).encode()], STREAMS)
-            if standby.recv(1) != ACCEPTED:
-                return None
         except OSError:  # as when a library does not import, which the stage will explain
             return None
         except KeyboardInterrupt:
-            return 128 + signal.SIGINT
+            return INTERRUPTED
         return _await_exit_code(standby)
 
 
@@ -58,11 +58,7 @@ def _new_socket() -> socket.socket:
 
 
 def _address(preloaded: Sequence[str]) -> str:
-    """Covers what a fork inherits, so that only the stages of one run share a standby."""
-    variables = {k: v for k, v in os.environ.items() if k not in CHANGING_VARIABLES}
-    place = [os.getuid(), os.getpgrp(), str(Path.cwd()), Path.cwd().stat().st_ino]
-    identity = json.dumps([place, sys.executable, sys.path, variables, preloaded], sort_keys=True)
-    return f"\0cuda-cookbook-{hashlib.sha256(identity.encode()).hexdigest()}"  # no file to clean up
+    return f"\0cuda-cookbook-{inheritance_digest(preloaded)}"  # abstract: no file to clean up
 
 
 def _start_if_absent(address: str, preloaded: Sequence[str]) -> None:
@@ -90,8 +86,10 @@ def _await_exit_code(standby: socket.socket) -> int:
     try:
         reply = standby.recv(1)
     except KeyboardInterrupt:
-        standby.shutdown(socket.SHUT_WR)  # passes it on
-        reply = standby.recv(1)
+        with suppress(KeyboardInterrupt, OSError):
+            standby.shutdown(socket.SHUT_WR)  # passes it on
+            standby.recv(1)
+        return INTERRUPTED
     return reply[0] if reply else 1
 
 
@@ -113,8 +111,8 @@ def serve() -> None:
 def _request_of(caller: socket.socket) -> tuple[list[str], list[int]] | None:
     with suppress(OSError, ValueError):  # the caller has left
         if _is_same_user(caller):
+            caller.send(READY)
             message, streams, *_ = socket.recv_fds(caller, MOST_REQUEST_BYTES, len(STREAMS))
-            caller.send(ACCEPTED)
             return json.loads(message), streams
     return None
 
@@ -133,6 +131,8 @@ def _fork_stage(
         os.close(descriptor)
     if ended not in select.select([ended, caller.fileno()], [], [])[0]:
         os.killpg(pid, signal.SIGINT)  # the caller was interrupted, or killed
+        if not select.select([ended], [], [], GRACE_S)[0]:
+            os.killpg(pid, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     os.close(ended)
     with suppress(OSError):
@@ -145,5 +145,7 @@ def _become_stage(request: list[str], streams: list[int]) -> NoReturn:
     for stream, target in zip(streams, STREAMS, strict=True):
         os.dup2(stream, target)
         os.close(stream)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # it was opened on /dev/null
+        sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())
     function, *arguments = request
     sys.exit(pkgutil.resolve_name(function)(*arguments))
