@@ -1,5 +1,7 @@
 """Private: the errors whose message is meant for the user."""
 
+INTERRUPTED = 130  # the exit code that a shell gives after Ctrl-C
+
 
 class CookbookError(RuntimeError):
     """A failure whose message names the cause. The command line exits 1."""

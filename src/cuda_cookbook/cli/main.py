@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.errors import CookbookError, UnavailableError
+from cuda_cookbook.errors import INTERRUPTED, CookbookError, UnavailableError
 
 # Each is a module of this package with `configure(parser)` and `run(options) -> Outcome`.
 COMMANDS = {
@@ -30,8 +30,6 @@ COMMANDS = {
     "sweep": "search a grid of compile-time parameters",
     "calibrate": "measure the harness's own error rates",
 }
-
-INTERRUPTED = 130
 
 
 class Parser(argparse.ArgumentParser):

@@ -14,7 +14,7 @@ from cuda_cookbook.cli import main
 from cuda_cookbook.cli.budget_table import budget_text
 from cuda_cookbook.cli.command import Exit
 from cuda_cookbook.documents.text import write_atomically
-from cuda_cookbook.errors import CookbookError
+from cuda_cookbook.errors import INTERRUPTED, CookbookError
 from cuda_cookbook.params.load import load_params
 from cuda_cookbook.pipeline import layout
 from cuda_cookbook.pipeline.budget import read_spending
@@ -137,4 +137,4 @@ def run(name: str, *recipe: str) -> int:
         print(f"cookbook: {error}", file=sys.stderr)
         return Exit.FAILURE
     except KeyboardInterrupt:
-        return main.INTERRUPTED
+        return INTERRUPTED

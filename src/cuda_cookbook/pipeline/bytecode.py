@@ -1,4 +1,4 @@
-"""Keeps bytecode for a torch that has none, since every stage imports it at least once."""
+"""Keeps bytecode for a torch that has none, since each profiler and sanitizer run imports it."""
 
 import os
 import sys

@@ -1,8 +1,8 @@
 """A process that imports torch once for a whole run, and forks each stage that needs it.
 
-DVC starts every stage anew, and some twenty imports of torch would be a sixth of a run. The first
-stage starts the standby, which ends by itself once no stage follows. It holds only libraries: each
-fork imports our code afresh, and is the first to touch the GPU.
+DVC starts every stage anew, and a small stage takes less time than importing torch does. The first
+stage starts the standby, which ends by itself once no stage follows. Each fork imports the stage's
+code afresh, and is the first to touch the GPU.
 """
 
 import gc
@@ -21,12 +21,12 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
+from cuda_cookbook.errors import INTERRUPTED
 from cuda_cookbook.pipeline.inheritance import inheritance_digest
 
 IDLE_S = 15.0
 GRACE_S = 5.0  # for an interrupted stage to clean up, before it is killed
 
-INTERRUPTED = 128 + signal.SIGINT
 STREAMS = (0, 1, 2)
 MOST_REQUEST_BYTES = 4096
 READY = b"+"
