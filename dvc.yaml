@@ -35,10 +35,10 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.fuzz.json
         - ${work}/${item}/build.outcome
-        - src/cuda_cookbook/check
-        - src/cuda_cookbook/contenders
-        - src/cuda_cookbook/ops/kernel.py
-        - src/cuda_cookbook/workers
+        - src/cuda_cookbook/harness/check
+        - src/cuda_cookbook/harness/contenders
+        - src/cuda_cookbook/runtime/kernel.py
+        - src/cuda_cookbook/harness/workers
       params: [seed, tolerance, fuzz]
       outs:
         - ${work}/${item}/fuzz: { cache: false }
@@ -51,10 +51,10 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.bench.json
         - ${work}/${item}/fuzz.outcome
-        - src/cuda_cookbook/measure
-        - src/cuda_cookbook/contenders
-        - src/cuda_cookbook/ops/kernel.py
-        - src/cuda_cookbook/workers
+        - src/cuda_cookbook/harness/measure
+        - src/cuda_cookbook/harness/contenders
+        - src/cuda_cookbook/runtime/kernel.py
+        - src/cuda_cookbook/harness/workers
       params: [seed, tolerance, bench]
       outs:
         - ${work}/${item}/bench: { cache: false }
@@ -67,9 +67,9 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.profile.json
         - ${work}/${item}/fuzz.outcome
-        - src/cuda_cookbook/profile
-        - src/cuda_cookbook/contenders
-        - src/cuda_cookbook/ops/kernel.py
+        - src/cuda_cookbook/harness/profile
+        - src/cuda_cookbook/harness/contenders
+        - src/cuda_cookbook/runtime/kernel.py
       params: [seed, bench.cache]
       outs:
         - ${work}/${item}/profile # cached, for its .ncu-rep

@@ -22,7 +22,7 @@ def bench_receipt():
     """Builds a bench receipt of attention from {seq: median in µs}; None is a failed check."""
     import numpy as np
 
-    from cuda_cookbook.receipts.bench import BenchReceipt
+    from cuda_cookbook.results.receipts.bench import BenchReceipt
 
     def result(seq, median_us, random):
         config = {"batch": 32, "heads": 8, "seq": seq, "dim": 64}
@@ -64,7 +64,7 @@ def bench_receipt():
 
 @pytest.fixture(scope="session")
 def blank_index(tmp_path_factory):
-    from cuda_cookbook.tracking.index import index_runs
+    from cuda_cookbook.results.tracking.index import index_runs
 
     pytest.importorskip("mlflow")
     folder = tmp_path_factory.mktemp("index")

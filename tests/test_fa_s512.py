@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cuda_cookbook import CookbookError, strict
-from cuda_cookbook.recipes.attention.reference import reference
+from cuda_cookbook.ops.attention.reference import reference
 
 
 def test_the_import_fails_without_a_gpu_so_that_callers_can_guard_it(monkeypatch):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from cuda_cookbook.cli import main
-from cuda_cookbook.paths import SHIPPED
+from cuda_cookbook.core.paths import SHIPPED
 
 
 def blocks(page, language):

@@ -4,15 +4,15 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cuda_cookbook.errors import CookbookError
+    from cuda_cookbook.core.declaration import Case, Recipe
+    from cuda_cookbook.core.errors import CookbookError
+    from cuda_cookbook.models.huggingface import register_transformers
     from cuda_cookbook.ops.add.op import add
-    from cuda_cookbook.ops.attention.huggingface import register_transformers
     from cuda_cookbook.ops.attention.op import attention, explain_attention
-    from cuda_cookbook.ops.fallback import strict
     from cuda_cookbook.ops.matmul.op import matmul
     from cuda_cookbook.ops.relu.op import relu
     from cuda_cookbook.ops.transpose.op import transpose
-    from cuda_cookbook.recipes.public import Case, Recipe
+    from cuda_cookbook.runtime.fallback import strict
 
 __all__ = [
     "Case",
@@ -30,16 +30,16 @@ __all__ = [
 
 # Loaded on first use, so that reading receipts never pays for importing torch.
 _HOMES = {
-    "Case": "recipes.public",
-    "CookbookError": "errors",
-    "Recipe": "recipes.public",
+    "Case": "core.declaration",
+    "CookbookError": "core.errors",
+    "Recipe": "core.declaration",
     "add": "ops.add.op",
     "attention": "ops.attention.op",
     "explain_attention": "ops.attention.op",
     "matmul": "ops.matmul.op",
-    "register_transformers": "ops.attention.huggingface",
+    "register_transformers": "models.huggingface",
     "relu": "ops.relu.op",
-    "strict": "ops.fallback",
+    "strict": "runtime.fallback",
     "transpose": "ops.transpose.op",
 }
 

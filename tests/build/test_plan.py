@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
-from cuda_cookbook.build.unit import HOPPER
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.recipes.registry import built_in_recipe
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.ops.registry import built_in_recipe
 
 
 def test_pytorchs_list_is_honoured_without_its_older_cards(monkeypatch):

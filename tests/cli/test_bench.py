@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cuda_cookbook.cli.main import run
-from cuda_cookbook.receipts.store import read_receipts
+from cuda_cookbook.results.receipts.store import read_receipts
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 from cuda_cookbook.cli.main import run
-from cuda_cookbook.receipts.store import read_receipts
+from cuda_cookbook.results.receipts.store import read_receipts
 
 CALIBRATE = ["calibrate", "--device", "cpu", "--out", "out.json"]
 

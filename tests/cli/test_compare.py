@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from cuda_cookbook.cli.main import run
-from cuda_cookbook.receipts.store import write_receipts
+from cuda_cookbook.results.receipts.store import write_receipts
 
 CONFIG = {"batch": 32, "heads": 8, "seq": 512, "dim": 64}
 

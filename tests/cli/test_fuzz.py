@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from cuda_cookbook.cli.main import run
-from cuda_cookbook.contenders.starters import starter
-from cuda_cookbook.receipts.store import read_receipts
+from cuda_cookbook.ops.registry import starter
+from cuda_cookbook.results.receipts.store import read_receipts
 
 RMSNORM = Path(__file__).parents[2] / "examples" / "rmsnorm.py"
 

@@ -9,7 +9,7 @@ from cuda_cookbook.lab.exercises import EXERCISES
 @pytest.fixture
 def lab(tmp_path, capsys, monkeypatch):
     """Runs `cookbook lab` as on a machine with no GPU."""
-    monkeypatch.setattr("cuda_cookbook.machine.resolve_device", lambda text: "cpu")
+    monkeypatch.setattr("cuda_cookbook.harness.machine.resolve_device", lambda text: "cpu")
 
     def call(*arguments):
         code = run(["lab", *arguments, "--folder", str(call.folder)])

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from cuda_cookbook.cli import main
-from cuda_cookbook.receipts.store import read_receipts
+from cuda_cookbook.results.receipts.store import read_receipts
 
 CANDIDATES = """
 import os

@@ -4,10 +4,10 @@ import pytest
 
 from cuda_cookbook.cli import stage_commands
 from cuda_cookbook.cli.main import build_parser
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.pipeline import layout
-from cuda_cookbook.recipes.model import selects
-from cuda_cookbook.recipes.registry import built_in_recipe
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.recipe import selects
+from cuda_cookbook.harness.pipeline import layout
+from cuda_cookbook.ops.registry import built_in_recipe
 
 
 @pytest.fixture

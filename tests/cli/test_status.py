@@ -8,20 +8,20 @@ import sys
 
 import pytest
 
-from cuda_cookbook.contenders.model import Contender
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.paths import CSRC, DEFAULT_PARAMS, PACKAGE
-from cuda_cookbook.receipts.bench import BenchReceipt
-from cuda_cookbook.receipts.common import Machine
-from cuda_cookbook.receipts.fuzz import FuzzReceipt
-from cuda_cookbook.receipts.header import header
-from cuda_cookbook.receipts.store import file_receipts
-from cuda_cookbook.recipes.model import Case
-from cuda_cookbook.recipes.registry import built_in_recipe
+from cuda_cookbook.core.contender import Contender
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.paths import CSRC, DEFAULT_PARAMS, PACKAGE
+from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.results.receipts.bench import BenchReceipt
+from cuda_cookbook.results.receipts.common import Machine
+from cuda_cookbook.results.receipts.fuzz import FuzzReceipt
+from cuda_cookbook.results.receipts.header import header
+from cuda_cookbook.results.receipts.store import file_receipts
 
 ADD = built_in_recipe("add")
 SOURCE = {variant.name: f"csrc/{variant.source}" for variant in ADD.variants}
-RECIPE_FILE = "src/cuda_cookbook/recipes/add/__init__.py"
+RECIPE_FILE = "src/cuda_cookbook/ops/add/recipe.py"
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from cuda_cookbook.cli.main import main; main()"
 )
@@ -85,7 +85,7 @@ def test_edits_that_cannot_change_a_result_leave_every_receipt_fresh(project):
     assert not stale_after(
         project,
         (SOURCE["one-per-thread"], "", "#define ANOTHER_KERNEL 1\n"),
-        ("src/cuda_cookbook/check/judge.py", "", "# A comment.\n"),
+        ("src/cuda_cookbook/harness/check/judge.py", "", "# A comment.\n"),
         ("src/cuda_cookbook/cli/table.py", "", "UNRELATED = 1\n"),
         (RECIPE_FILE, "of_size(17),", "of_size(17), of_size(5),"),
         ("params.yaml", "regressed_above: 1.03", "regressed_above: 1.05"),
@@ -106,7 +106,7 @@ BENCHES = ["vector-loads.bench", "grid-2d.bench", "torch.bench"]
         ((RECIPE_FILE, "    of_size(17),\n", ""), OURS, "cases"),
         ((RECIPE_FILE, "3 * matrix_bytes", "2 * matrix_bytes"), BENCHES, "cases"),
         (("params.yaml", "samples: 100 ", "samples: 50 "), BENCHES, "settings"),
-        (("src/cuda_cookbook/measure/statistics.py", "", "EDIT = 1\n"), BENCHES, "method"),
+        (("src/cuda_cookbook/core/statistics.py", "", "EDIT = 1\n"), BENCHES, "method"),
         (
             (RECIPE_FILE, "random_config=", "random_config=lambda _: {},  # "),
             ["vector-loads.fuzz"],

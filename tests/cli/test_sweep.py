@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cuda_cookbook.tracking import local
+from cuda_cookbook.results.tracking import local
 
 PYTHON_CANDIDATE = """
 import time

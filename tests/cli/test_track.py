@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from cuda_cookbook.cli.main import run
-from cuda_cookbook.paths import RECEIPTS
-from cuda_cookbook.receipts.store import file_receipts, load_all
-from cuda_cookbook.tracking import local
+from cuda_cookbook.core.paths import RECEIPTS
+from cuda_cookbook.results.receipts.store import file_receipts, load_all
+from cuda_cookbook.results.tracking import local
 
 mlflow = pytest.importorskip("mlflow")
 

@@ -16,7 +16,7 @@ from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.ninja import run_steps
 from cuda_cookbook.build.resources import diagnostics, parse_resources
 from cuda_cookbook.build.targets import KernelTarget, ShimTarget, Target
-from cuda_cookbook.build.unit import Unit
+from cuda_cookbook.core.unit import Unit
 
 __all__ = ["BuildError", "Built", "build", "build_shim", "try_build"]
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 from cuda_cookbook.build.ninja import LIBRARY
 from cuda_cookbook.build.resources import KernelResources
 from cuda_cookbook.build.toolchain import Tool
-from cuda_cookbook.paths import PACKAGE
+from cuda_cookbook.core.paths import PACKAGE
 
 # In the wheel of `nox -s wheel`: entries named by their digest alone, so found with no compiler.
 PRECOMPILED = PACKAGE / "precompiled"

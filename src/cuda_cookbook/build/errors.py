@@ -1,6 +1,6 @@
 """The error of a unit that could not be built or loaded."""
 
-from cuda_cookbook.errors import CookbookError
+from cuda_cookbook.core.errors import CookbookError
 
 
 class BuildError(CookbookError):

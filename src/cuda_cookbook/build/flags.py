@@ -5,7 +5,7 @@ import re
 import shlex
 
 from cuda_cookbook.build.errors import BuildError
-from cuda_cookbook.build.unit import HOPPER, Capability, Unit
+from cuda_cookbook.core.unit import HOPPER, Capability, Unit
 
 OLDEST_TORCH = (2, 10)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from itertools import product
 from random import Random
 
-from cuda_cookbook.build.unit import HOPPER, Capability, Unit
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.ops.variant import OLDEST_CAPABILITY, Variant
-from cuda_cookbook.recipes.model import Case, Recipe
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.recipe import Case, Recipe
+from cuda_cookbook.core.unit import HOPPER, Capability, Unit
+from cuda_cookbook.core.variant import OLDEST_CAPABILITY, Variant
 
 # Enough to meet a config that one draw in a few hundred needs.
 _DRAWS = 4000

@@ -14,8 +14,8 @@ from cuda_cookbook.build.toolchain import (
     find_nvcc,
     package_folders,
 )
-from cuda_cookbook.build.unit import Unit
-from cuda_cookbook.paths import CSRC
+from cuda_cookbook.core.paths import CSRC
+from cuda_cookbook.core.unit import Unit
 
 SHIM_SOURCE = CSRC / "shim" / "shim.cpp"
 

@@ -3,15 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 
-from cuda_cookbook import workers
 from cuda_cookbook.cli import build
 from cuda_cookbook.cli.bench_table import bench_text
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.target import Selection, add_target_flags, select
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.paths import WORK
-from cuda_cookbook.receipts.bench import BenchReceipt
-from cuda_cookbook.receipts.store import file_name, to_document, write_receipts
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.paths import WORK
+from cuda_cookbook.harness import workers
+from cuda_cookbook.results.receipts.bench import BenchReceipt
+from cuda_cookbook.results.receipts.store import file_name, to_document, write_receipts
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(options: Namespace) -> Outcome:
     selection = select(options)
     out = options.out or WORK / f"{file_name(selection.recipe.name)}.bench.json"
 
-    from cuda_cookbook.measure.run import bench
+    from cuda_cookbook.harness.measure.run import bench
 
     receipts = bench(
         selection.ref,

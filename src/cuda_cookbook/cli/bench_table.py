@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.measure.cautions import NO_KERNEL_RAN, grouped, listed
-from cuda_cookbook.receipts.bench import BenchCase, BenchReceipt, Speedup, Timing
+from cuda_cookbook.harness.measure.cautions import NO_KERNEL_RAN, grouped, listed
+from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt, Speedup, Timing
 
 HEADER = ("case", "contender", "median µs", "95% interval", "speed-up", "95% interval", "over")
 RATES = ("GFLOP/s", "GB/s", "of ceiling", "host µs")

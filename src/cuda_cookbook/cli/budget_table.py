@@ -1,7 +1,7 @@
 """What the pipeline's last stage prints: where the time went."""
 
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.pipeline.budget import BUDGET_S, RECIPE_STAGES, Seconds, Spending
+from cuda_cookbook.harness.pipeline.budget import BUDGET_S, RECIPE_STAGES, Seconds, Spending
 
 
 def budget_text(spending: Spending) -> str:

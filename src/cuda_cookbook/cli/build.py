@@ -10,15 +10,15 @@ from cuda_cookbook.build.flags import architecture
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget
-from cuda_cookbook.build.unit import Unit
-from cuda_cookbook.check.generate import random_cases
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.errors import CookbookError, UnavailableError
-from cuda_cookbook.ops.variant import Variant
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.recipes.model import Recipe, selects
-from cuda_cookbook.recipes.registry import built_in_recipe, recipe_names
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.recipe import Recipe, selects
+from cuda_cookbook.core.unit import Unit
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.harness.check.generate import random_cases
+from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 
 HEADER = ("variant", "arch", "kernel", "registers", "static shared B", "spilled B", "config")
 

@@ -4,16 +4,16 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuda_cookbook import workers
-from cuda_cookbook.calibration import PARTS
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import check_out
-from cuda_cookbook.machine import resolve_device
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.paths import RECEIPTS, WORK
-from cuda_cookbook.receipts.calibration import CalibrationReceipt
-from cuda_cookbook.receipts.store import filed_path, to_document, write_receipts
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.paths import RECEIPTS, WORK
+from cuda_cookbook.harness import workers
+from cuda_cookbook.harness.calibration import PARTS
+from cuda_cookbook.harness.machine import resolve_device
+from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
+from cuda_cookbook.results.receipts.store import filed_path, to_document, write_receipts
 
 POOL_PROCESSES = 40
 
@@ -43,7 +43,7 @@ def run(options: Namespace) -> Outcome:
     workers.start_nursery()
     params, device = load_params(options.params), resolve_device(options.device)
 
-    from cuda_cookbook.calibration.run import calibrate, missed_bars
+    from cuda_cookbook.harness.calibration.run import calibrate, missed_bars
 
     receipt = calibrate(options.part or PARTS, options.pool, params, device)
     is_filed = device != "cpu" and not options.part

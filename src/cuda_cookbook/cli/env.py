@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.environment.checks import examine_machine
-from cuda_cookbook.environment.finding import Finding
+from cuda_cookbook.harness.environment.checks import examine_machine
+from cuda_cookbook.harness.environment.finding import Finding
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -8,17 +8,17 @@ from textwrap import indent
 
 from pydantic import Field, ValidationError
 
-from cuda_cookbook.check.generate import Depth
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import Selection, add_target_flags, select
-from cuda_cookbook.contenders.model import Contender
-from cuda_cookbook.errors import CookbookError, UnavailableError
-from cuda_cookbook.receipts.common import CaseRecord
-from cuda_cookbook.receipts.fuzz import FuzzCase, FuzzReceipt
-from cuda_cookbook.receipts.store import to_document, write_receipts
-from cuda_cookbook.recipes.model import Case
-from cuda_cookbook.workers import start_nursery
+from cuda_cookbook.core.contender import Contender
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.check.generate import Depth
+from cuda_cookbook.harness.workers import start_nursery
+from cuda_cookbook.results.receipts.common import CaseRecord
+from cuda_cookbook.results.receipts.fuzz import FuzzCase, FuzzReceipt
+from cuda_cookbook.results.receipts.store import to_document, write_receipts
 
 MOST_NAMED = 6
 
@@ -47,8 +47,8 @@ def run(options: argparse.Namespace) -> Outcome:
         chosen = _replaying(chosen, replay)
     contenders = chosen.subjects or chosen.baselines
 
-    from cuda_cookbook.check.run import fuzz
-    from cuda_cookbook.check.sanitize import TOOLS
+    from cuda_cookbook.harness.check.run import fuzz
+    from cuda_cookbook.harness.check.sanitize import TOOLS
 
     receipts = fuzz(
         chosen.ref,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.errors import CookbookError
+from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.lab.exercises import EXERCISES, Exercise
 
 EXITS = {"passed": Exit.SUCCESS, "failed": Exit.FAILURE}  # whatever did not run is skipped
@@ -48,8 +48,8 @@ def run(options: Namespace) -> Outcome:
 
 def _graded(exercise: Exercise, file: Path) -> Outcome:
     # These import torch, which starting an exercise does not need.
+    from cuda_cookbook.harness.machine import resolve_device
     from cuda_cookbook.lab.grade import grade
-    from cuda_cookbook.machine import resolve_device
 
     result = grade(exercise, file, resolve_device(None))
     lines = [f"ok      {title}" for title in result.passed]

@@ -6,12 +6,12 @@ from typing import Any
 
 from cuda_cookbook.cli.command import Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.ops.variant import Variant
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.params.model import Params
-from cuda_cookbook.receipts.header import case_record
-from cuda_cookbook.recipes.model import Case, Recipe
-from cuda_cookbook.recipes.registry import built_in_recipe, recipe_names
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.recipe import Case, Recipe
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
+from cuda_cookbook.results.receipts.header import case_record
 
 CASES_SHOWN = 6
 

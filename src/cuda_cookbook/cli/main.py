@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.errors import INTERRUPTED, CookbookError, UnavailableError
+from cuda_cookbook.core.errors import INTERRUPTED, CookbookError, UnavailableError
 
 # Each is a module of this package with `configure(parser)` and `run(options) -> Outcome`.
 COMMANDS = {

@@ -5,9 +5,8 @@ import shlex
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Outcome
-from cuda_cookbook.contenders.starters import FUNCTION, starter
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.recipes.registry import built_in_recipe, recipe_names
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.ops.registry import STARTER_FUNCTION, built_in_recipe, recipe_names, starter
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +30,7 @@ def run(options: argparse.Namespace) -> Outcome:
     except FileExistsError:
         raise CookbookError(f"{file} exists already, and was left as it is") from None
 
-    candidate = f"{file}:{FUNCTION}" if file.suffix == ".py" else str(file)
+    candidate = f"{file}:{STARTER_FUNCTION}" if file.suffix == ".py" else str(file)
     if candidate.startswith("-"):
         candidate = f"./{candidate}"
     commands = [

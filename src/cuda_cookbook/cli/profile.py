@@ -6,17 +6,16 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from cuda_cookbook import workers
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.target import Selection, add_target_flags, select
-from cuda_cookbook.contenders.load import baseline_of
-from cuda_cookbook.contenders.model import Contender
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.profile.job import Problem
-from cuda_cookbook.profile.ncu import REPORTS
-from cuda_cookbook.profile.plan import Request
-from cuda_cookbook.profile.timeline import record_timeline
-from cuda_cookbook.receipts.store import file_name, to_document, write_receipts
+from cuda_cookbook.core.contender import Contender, baseline_of
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.paths import REPORTS
+from cuda_cookbook.harness import workers
+from cuda_cookbook.harness.profile.job import Problem
+from cuda_cookbook.harness.profile.plan import Request
+from cuda_cookbook.harness.profile.timeline import record_timeline
+from cuda_cookbook.results.receipts.store import file_name, to_document, write_receipts
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ def _contenders(selection: Selection, *, with_rival: bool) -> tuple[Contender, .
 
 
 def _counters(request: Request, options: argparse.Namespace) -> Outcome:
-    from cuda_cookbook.profile.run import profile  # imports torch
+    from cuda_cookbook.harness.profile.run import profile  # imports torch
 
     receipts, problems = profile(request, full=options.full, source=options.source)
     blocks = [profiled.report for receipt in receipts for profiled in receipt.cases]

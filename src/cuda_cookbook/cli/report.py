@@ -6,19 +6,20 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Outcome
+from cuda_cookbook.cli.main import build_parser
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.documents.text import write_atomically
-from cuda_cookbook.errors import CookbookError, UnavailableError
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.params.model import Params
-from cuda_cookbook.paths import RECEIPTS, WORK
-from cuda_cookbook.recipes.model import Recipe
-from cuda_cookbook.recipes.registry import built_in_recipe
-from cuda_cookbook.report.evidence import Card, load_cards
-from cuda_cookbook.report.figures import Table, plain
-from cuda_cookbook.report.ladder import all_recipes, ladders_of
-from cuda_cookbook.report.readme import with_headline
-from cuda_cookbook.report.tables import case_table, ladder_table
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.files.text import write_atomically
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.paths import RECEIPTS, WORK
+from cuda_cookbook.core.recipe import Recipe
+from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.results.report.evidence import Card, load_cards
+from cuda_cookbook.results.report.figures import Table, plain
+from cuda_cookbook.results.report.ladder import all_recipes, ladders_of
+from cuda_cookbook.results.report.readme import with_headline
+from cuda_cookbook.results.report.tables import case_table, ladder_table
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +67,9 @@ def _chosen_first(cards: list[Card], name: str | None) -> list[Card]:
 
 
 def _site(cards: list[Card], params: Params, *, draft: bool) -> Outcome:
-    from cuda_cookbook.report.site.build import build_site
+    from cuda_cookbook.results.report.site.build import build_site
 
-    pages = build_site(cards, params, RECEIPTS, SITE, draft=draft)
+    pages = build_site(cards, params, RECEIPTS, SITE, build_parser(), draft=draft)
     text = f"Built {pages} pages. Read them with `python -m http.server -b 127.0.0.1 -d {SITE}`."
     return Outcome(text, {"site": str(SITE), "pages": pages})
 
@@ -101,7 +102,7 @@ def _draw(card: Card, recipes: list[Recipe]) -> list[str]:
     if not find_spec("matplotlib"):
         log.warning("No plots were drawn: they need matplotlib; %s", GET_DOCS_EXTRA)
         return []
-    from cuda_cookbook.report.charts import recipe_charts
+    from cuda_cookbook.results.report.charts import recipe_charts
 
     charts = [chart for recipe in recipes for chart in recipe_charts(card, recipe)]
     for chart in charts:

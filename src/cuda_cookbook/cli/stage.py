@@ -7,9 +7,9 @@ starts some forty times in a run.
 import sys
 import time
 
-from cuda_cookbook.pipeline.budget import record_seconds, seconds_since_last_stage
-from cuda_cookbook.pipeline.bytecode import keep_bytecode_if_missing
-from cuda_cookbook.pipeline.standby import run_on_standby
+from cuda_cookbook.harness.pipeline.budget import record_seconds, seconds_since_last_stage
+from cuda_cookbook.harness.pipeline.bytecode import keep_bytecode_if_missing
+from cuda_cookbook.harness.pipeline.standby import run_on_standby
 
 NEED_TORCH = ("env", "fuzz", "bench", "profile")
 PRELOADED = ("torch", "scipy.special", "pydantic.main", "yaml")
@@ -33,7 +33,7 @@ def run_stage(*arguments: str) -> int:
 
 
 def run_in_fork(*arguments: str) -> int:
-    from cuda_cookbook.workers.nursery import start_nursery
+    from cuda_cookbook.harness.workers.nursery import start_nursery
 
     start_nursery(forked=True)  # or the workers would wait for an import of their own
     return run_here(*arguments)

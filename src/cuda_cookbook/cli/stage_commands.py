@@ -13,12 +13,12 @@ from typing import Any
 from cuda_cookbook.cli import main
 from cuda_cookbook.cli.budget_table import budget_text
 from cuda_cookbook.cli.command import Exit
-from cuda_cookbook.documents.text import write_atomically
-from cuda_cookbook.errors import INTERRUPTED, CookbookError
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.pipeline import layout
-from cuda_cookbook.pipeline.budget import read_spending
-from cuda_cookbook.recipes.registry import built_in_recipe
+from cuda_cookbook.core.errors import INTERRUPTED, CookbookError
+from cuda_cookbook.core.files.text import write_atomically
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.harness.pipeline import layout
+from cuda_cookbook.harness.pipeline.budget import read_spending
+from cuda_cookbook.ops.registry import built_in_recipe
 
 # Kernels whose addressing is too intricate to trust to guard bands alone.
 MEMCHECKED = ("attention", "attention-backward", "matmul")
@@ -27,9 +27,9 @@ MEMCHECKED = ("attention", "attention-backward", "matmul")
 def environment() -> int:
     from cuda_cookbook.build.plan import default_architectures
     from cuda_cookbook.cli.env import report
-    from cuda_cookbook.environment.checks import examine_machine
-    from cuda_cookbook.machine import describe_machine, resolve_device
-    from cuda_cookbook.pipeline.fingerprints import write_fingerprints
+    from cuda_cookbook.harness.environment.checks import examine_machine
+    from cuda_cookbook.harness.machine import describe_machine, resolve_device
+    from cuda_cookbook.harness.pipeline.fingerprints import write_fingerprints
 
     params = load_params()
     findings = examine_machine()
@@ -72,7 +72,7 @@ def measure(kind: str, recipe: str) -> int:
 
 
 def file(recipe: str) -> int:
-    from cuda_cookbook.pipeline.filing import file_recipe
+    from cuda_cookbook.harness.pipeline.filing import file_recipe
 
     filed = file_recipe(recipe)
     print(f"Filed {len(filed)} receipts in {filed[0].parent}/." if filed else "Nothing to file.")

@@ -10,18 +10,18 @@ from typing import Any
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import Selection, add_target_flags, select
-from cuda_cookbook.contenders.load import baseline_of
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.receipts.store import write_receipts
-from cuda_cookbook.sweep.grid import parse_grid
-from cuda_cookbook.sweep.job import Point
-from cuda_cookbook.sweep.local import LocalRunner
-from cuda_cookbook.sweep.ranking import Contest, Standing, is_clear_win, rank
-from cuda_cookbook.sweep.runs import runs_of_sweep
-from cuda_cookbook.sweep.search import Result, Runner, Sweep, run_sweep
-from cuda_cookbook.sweep.slurm import SlurmRunner
-from cuda_cookbook.tracking.index import index_runs
-from cuda_cookbook.workers import start_nursery
+from cuda_cookbook.core.contender import baseline_of
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.harness.sweep.grid import parse_grid
+from cuda_cookbook.harness.sweep.job import Point
+from cuda_cookbook.harness.sweep.local import LocalRunner
+from cuda_cookbook.harness.sweep.ranking import Contest, Standing, is_clear_win, rank
+from cuda_cookbook.harness.sweep.runs import runs_of_sweep
+from cuda_cookbook.harness.sweep.search import Result, Runner, Sweep, run_sweep
+from cuda_cookbook.harness.sweep.slurm import SlurmRunner
+from cuda_cookbook.harness.workers import start_nursery
+from cuda_cookbook.results.receipts.store import write_receipts
+from cuda_cookbook.results.tracking.index import index_runs
 
 log = logging.getLogger(__name__)
 

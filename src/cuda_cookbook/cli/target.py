@@ -12,14 +12,14 @@ from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.plan import default_architectures
 from cuda_cookbook.build.toolchain import find_nvcc
-from cuda_cookbook.build.unit import HOPPER, Capability, Unit
-from cuda_cookbook.contenders.load import load_recipe, variant_of
-from cuda_cookbook.contenders.model import DEFAULT_TIMEOUT_S, Contender, RecipeRef
-from cuda_cookbook.errors import CookbookError, UnavailableError
-from cuda_cookbook.machine import describe_machine, resolve_device
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.params.model import Params
-from cuda_cookbook.recipes.model import Case, Recipe, selects
+from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.recipe import Case, Recipe, selects
+from cuda_cookbook.core.unit import HOPPER, Capability, Unit
+from cuda_cookbook.harness.contenders.load import load_recipe
+from cuda_cookbook.harness.machine import describe_machine, resolve_device
 
 log = logging.getLogger(__name__)
 

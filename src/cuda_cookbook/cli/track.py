@@ -5,12 +5,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Outcome
-from cuda_cookbook.errors import CookbookError
-from cuda_cookbook.paths import RECEIPTS
-from cuda_cookbook.receipts.store import load_all, read_receipts
-from cuda_cookbook.tracking.index import index_runs, location, team_uri
-from cuda_cookbook.tracking.runs import runs_of
-from cuda_cookbook.tracking.ui import serve
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.paths import RECEIPTS
+from cuda_cookbook.results.receipts.store import load_all, read_receipts
+from cuda_cookbook.results.tracking.index import index_runs, location, team_uri
+from cuda_cookbook.results.tracking.runs import runs_of
+from cuda_cookbook.results.tracking.ui import serve
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.toolchain import find_nvcc
-from cuda_cookbook.build.unit import Capability, Unit
-from cuda_cookbook.contenders.user_code import import_file
-from cuda_cookbook.errors import CookbookError
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.unit import Capability, Unit
+from cuda_cookbook.harness.contenders.user_code import import_file
 from cuda_cookbook.lab.exercises import Exercise
 from cuda_cookbook.lab.probes.model import Answer, Function
-from cuda_cookbook.ops.kernel import capability_of, load
+from cuda_cookbook.runtime.kernel import capability_of, load
 
 
 def units(exercise: Exercise, source: Path, capability: Capability) -> dict[str, Unit]:

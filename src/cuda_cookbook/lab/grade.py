@@ -6,14 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from cuda_cookbook import workers
 from cuda_cookbook.build.builder import build, build_shim
 from cuda_cookbook.build.plan import default_architectures
-from cuda_cookbook.errors import CookbookError
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.harness import workers
 from cuda_cookbook.lab import answers
 from cuda_cookbook.lab.examiner import PROBES, Examiner
 from cuda_cookbook.lab.exercises import Exercise
-from cuda_cookbook.ops.kernel import capability_of
+from cuda_cookbook.runtime.kernel import capability_of
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Private: the kernels as PyTorch ops. Each `variants` module imports without torch."""
+"""Private: one folder for each op. Its `variants` and `recipe` import without torch."""

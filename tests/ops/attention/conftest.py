@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import cuda_cookbook as cc
-from cuda_cookbook.recipes.attention.reference import reference, yardstick
+from cuda_cookbook.ops.attention.reference import reference, yardstick
 
 
 @pytest.fixture(

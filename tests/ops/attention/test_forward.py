@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import cuda_cookbook as cc
-from cuda_cookbook.recipes.attention.reference import reference
+from cuda_cookbook.ops.attention.reference import reference
 
 BF16 = {"dtype": torch.bfloat16}
 

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import cuda_cookbook as cc
 from cuda_cookbook.ops.attention.library import forward_op
-from cuda_cookbook.recipes.attention.reference import reference
+from cuda_cookbook.ops.attention.reference import reference
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 

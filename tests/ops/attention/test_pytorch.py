@@ -10,11 +10,11 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops import fallback
 from cuda_cookbook.ops.attention.call import Call
 from cuda_cookbook.ops.attention.plans import PLANS
 from cuda_cookbook.ops.attention.pytorch import pytorch_attention, pytorch_gradients
-from cuda_cookbook.recipes.attention.reference import reference
+from cuda_cookbook.ops.attention.reference import reference
+from cuda_cookbook.runtime import fallback
 
 CPU = {"device": "cpu", "dtype": torch.float32}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

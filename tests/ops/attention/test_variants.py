@@ -2,9 +2,10 @@ import pytest
 import torch
 
 from cuda_cookbook.build.builder import build
-from cuda_cookbook.errors import UnsupportedError
+from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.ops.attention.bind import bind
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
+from cuda_cookbook.ops.attention.reference import reference
 from cuda_cookbook.ops.attention.variants import (
     NAIVE,
     PORTABLE,
@@ -12,7 +13,6 @@ from cuda_cookbook.ops.attention.variants import (
     shipped_variant,
     unit_for,
 )
-from cuda_cookbook.recipes.attention.reference import reference
 
 BY_NAME = {variant.name: variant for variant in VARIANTS}
 RUNGS = [

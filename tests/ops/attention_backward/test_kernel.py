@@ -6,13 +6,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import cuda_cookbook as cc
-from cuda_cookbook.check.inputs import draw_arguments
-from cuda_cookbook.check.judge import expect, judge
+from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.check.inputs import draw_arguments
+from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.attention_backward.bind import bind, through_autograd
+from cuda_cookbook.ops.attention_backward.recipe import RECIPE
 from cuda_cookbook.ops.attention_backward.variants import SHIPPED, VARIANTS
-from cuda_cookbook.params.load import load_params
-from cuda_cookbook.recipes.attention_backward import RECIPE
-from cuda_cookbook.recipes.model import Case
 
 pytestmark = pytest.mark.hopper
 

@@ -7,9 +7,9 @@ from statistics import median
 import torch
 from torch import Tensor
 
-from cuda_cookbook.check.guards import POISON, GuardedInputs, bytes_of, guarded_allocations
-from cuda_cookbook.measure.timers import Calls, HeldEvents, WallClock
-from cuda_cookbook.recipes.model import Arguments
+from cuda_cookbook.core.recipe import Arguments
+from cuda_cookbook.harness.check.guards import POISON, GuardedInputs, bytes_of, guarded_allocations
+from cuda_cookbook.harness.measure.timers import Calls, HeldEvents, WallClock
 
 Function = Callable[..., Tensor]
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.add.variants import GRID_2D, VECTOR_LOADS
-from cuda_cookbook.ops.launching import ELEMENTS, kernel_for, run_flat
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.launching import ELEMENTS, kernel_for, run_flat
 
 
 def allocate(a: Tensor, b: Tensor) -> Tensor:

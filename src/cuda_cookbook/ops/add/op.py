@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cuda_cookbook.ops.add.launch import allocate, choose, launch
-from cuda_cookbook.ops.dispatch import Operator
+from cuda_cookbook.runtime.operator import Operator
 
 ADD = Operator("add", ("a", "b"), twin=torch.add, allocate=allocate, choose=choose, launch=launch)
 bind = ADD.bind

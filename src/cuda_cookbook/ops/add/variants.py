@@ -1,6 +1,6 @@
 """The ladder of `add`."""
 
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
 
 ONE_PER_THREAD = Variant(
     "one-per-thread",

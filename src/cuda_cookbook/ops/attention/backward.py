@@ -5,12 +5,12 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.launch import problem_of, readable
 from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention_backward.schedule import Schedule, schedule_for
 from cuda_cookbook.ops.attention_backward.variants import SHIPPED, unit_for
-from cuda_cookbook.ops.kernel import Kernel, load
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.kernel import Kernel, load
 
 
 def attention_backward(

@@ -5,16 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from cuda_cookbook.errors import UnsupportedError
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention import launch
 from cuda_cookbook.ops.attention.call import Call, on_four_axes
 from cuda_cookbook.ops.attention.choice import missing_feature, variant_on
 from cuda_cookbook.ops.attention.op import attention, checked
 from cuda_cookbook.ops.attention.plans import Plans, remember, signature_of
 from cuda_cookbook.ops.attention.variants import refusal, stores_scores
-from cuda_cookbook.ops.fallback import strict
-from cuda_cookbook.ops.kernel import capability_of
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.fallback import strict
+from cuda_cookbook.runtime.kernel import capability_of
 
 
 def bind(variant: Variant) -> Callable[..., Tensor]:

@@ -7,7 +7,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from cuda_cookbook.errors import CookbookError
+from cuda_cookbook.core.errors import CookbookError
 
 
 @dataclass(frozen=True)

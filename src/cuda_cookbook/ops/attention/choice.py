@@ -10,13 +10,13 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
 from cuda_cookbook.build.errors import BuildError
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.call import Call, head_count, on_four_axes
 from cuda_cookbook.ops.attention.launch import ELEMENTS, kernel_for, problem_of
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, refusal, shipped_variant
-from cuda_cookbook.ops.fallback import is_strict
-from cuda_cookbook.ops.kernel import capability_of, portable_forced
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.fallback import is_strict
+from cuda_cookbook.runtime.kernel import capability_of, portable_forced
 
 TORCH = "torch"
 

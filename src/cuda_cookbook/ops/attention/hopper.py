@@ -5,8 +5,8 @@ csrc/attention/hopper/config.cuh explains each switch.
 
 from dataclasses import replace
 
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
-from cuda_cookbook.ops.variant import Variant
 
 _HEADLINE = ("s512",)
 # How the softmax rescales matters most where the logits are far apart.

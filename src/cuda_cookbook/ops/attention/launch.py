@@ -5,11 +5,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from cuda_cookbook.build.unit import HOPPER
+from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, stores_scores, unit_for
-from cuda_cookbook.ops.kernel import Kernel, capability_of, load
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.kernel import Kernel, capability_of, load
 
 ELEMENTS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from cuda_cookbook.build.errors import BuildError
-from cuda_cookbook.errors import CookbookError, UnsupportedError
+from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.ops.attention import launch
 from cuda_cookbook.ops.attention.choice import build_failure, variant_on
 from cuda_cookbook.ops.attention.pytorch import pytorch_gradients
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
-from cuda_cookbook.ops.fallback import before_fallback, strictness, watch_strict
+from cuda_cookbook.runtime.fallback import before_fallback, strictness, watch_strict
 
 _FORWARD = "cuda_cookbook::attention_forward"
 _BACKWARD = "cuda_cookbook::attention_backward"

@@ -27,7 +27,7 @@ from cuda_cookbook.ops.attention.choice import (
 from cuda_cookbook.ops.attention.library import forward_op
 from cuda_cookbook.ops.attention.plans import PLANS, remember, signature_of
 from cuda_cookbook.ops.attention.pytorch import pytorch_attention
-from cuda_cookbook.ops.fallback import before_fallback, is_strict, strictness
+from cuda_cookbook.runtime.fallback import before_fallback, is_strict, strictness
 
 
 def attention(

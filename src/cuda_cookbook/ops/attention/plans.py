@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.call import Call, on_four_axes
 from cuda_cookbook.ops.attention.choice import is_transformed
 from cuda_cookbook.ops.attention.launch import (
@@ -17,9 +18,8 @@ from cuda_cookbook.ops.attention.launch import (
 )
 from cuda_cookbook.ops.attention.library import gradients, save_for_gradients
 from cuda_cookbook.ops.attention.pytorch import pytorch_attention
-from cuda_cookbook.ops.fallback import is_strict
-from cuda_cookbook.ops.kernel import portable_forced
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.fallback import is_strict
+from cuda_cookbook.runtime.kernel import portable_forced
 
 # Takes query, key, value and mask.
 Plan = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]

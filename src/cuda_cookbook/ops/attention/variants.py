@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.build.unit import Capability, Config, Unit
+from cuda_cookbook.core.unit import Capability, Config, Unit
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.hopper import HOPPER_RUNGS, tiling
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.variant import Variant
 
 _HEADLINE = ("s512",)
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.errors import UnsupportedError
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention import launch
 from cuda_cookbook.ops.attention.backward import attention_backward
 from cuda_cookbook.ops.attention.call import Call, on_four_axes
@@ -15,9 +16,8 @@ from cuda_cookbook.ops.attention.choice import missing_feature
 from cuda_cookbook.ops.attention.op import attention, checked
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, refusal
 from cuda_cookbook.ops.attention_backward.variants import SHIPPED
-from cuda_cookbook.ops.fallback import strict
-from cuda_cookbook.ops.kernel import capability_of
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.fallback import strict
+from cuda_cookbook.runtime.kernel import capability_of
 
 Gradients = tuple[Tensor, ...]
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.build.unit import HOPPER, Unit
+from cuda_cookbook.core.unit import HOPPER, Unit
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.variant import Variant
 
 _THREE_PASSES = Variant(
     "three-passes",

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cuda_cookbook.build.unit import HOPPER
-from cuda_cookbook.errors import CookbookError, UnsupportedError
-from cuda_cookbook.ops.kernel import capability_of, portable_forced
-from cuda_cookbook.ops.launching import ELEMENTS, kernel_for
+from cuda_cookbook.core.errors import CookbookError, UnsupportedError
+from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.matmul.variants import (
     MMA_SYNC,
     WGMMA_TF32,
@@ -21,7 +20,8 @@ from cuda_cookbook.ops.matmul.variants import (
 )
 from cuda_cookbook.ops.transpose.launch import launch as launch_transpose
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.kernel import capability_of, portable_forced
+from cuda_cookbook.runtime.launching import ELEMENTS, kernel_for
 
 PIECE_BYTES = 16
 LONGEST_SIDE = 2**31 - 2**10  # rows and columns are counted in 32 bits, up to a tile past the end

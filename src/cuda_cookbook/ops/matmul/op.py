@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.ops.dispatch import Operator, obstacle
-from cuda_cookbook.ops.launching import ELEMENTS
 from cuda_cookbook.ops.matmul.launch import allocate, choose, launch
+from cuda_cookbook.runtime.launching import ELEMENTS
+from cuda_cookbook.runtime.operator import Operator, obstacle
 
 MATMUL = Operator(
     "matmul", ("a", "b"), twin=torch.matmul, allocate=allocate, choose=choose, launch=launch

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil
 
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
 
 FP32_STEP, FP16_STEP = ("fp32-2048",), ("fp16-4096",)
 

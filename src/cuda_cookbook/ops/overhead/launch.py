@@ -6,9 +6,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from cuda_cookbook.ops.launching import kernel_for
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.overhead.variants import CUDA_GRAPH, MANY_LAUNCHES, ONE_LAUNCH
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.launching import kernel_for
 
 Steps = Callable[[Tensor, int], Tensor]
 

@@ -1,6 +1,6 @@
 """The ladder of `overhead`: one kernel, launched in three ways."""
 
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
 
 SOURCE = "overhead/increment.cu"
 

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.errors import UnsupportedError
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.add.op import ADD
 from cuda_cookbook.ops.add.variants import VECTOR_LOADS as VECTOR_ADD
-from cuda_cookbook.ops.dispatch import Operator
-from cuda_cookbook.ops.launching import run_flat
 from cuda_cookbook.ops.relu.variants import FUSED_ADD, VECTOR_LOADS
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.runtime.launching import run_flat
+from cuda_cookbook.runtime.operator import Operator
 
 
 def _allocate(x: Tensor, *_: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The ladder of `relu`."""
 
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
 
 VECTOR_LOADS = Variant(
     "vector-loads",

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from cuda_cookbook.ops.launching import kernel_for
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.runtime.launching import kernel_for
 
 
 def bind(variant: Variant) -> Callable[[Tensor, int], Tensor]:

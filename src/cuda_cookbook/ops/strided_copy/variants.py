@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
 
 ONE_PER_THREAD = Variant(
     "one-per-thread",

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from cuda_cookbook.ops.launching import ELEMENTS, kernel_for
-from cuda_cookbook.ops.variant import Variant
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.runtime.launching import ELEMENTS, kernel_for
 
 
 def allocate(x: Tensor) -> Tensor:

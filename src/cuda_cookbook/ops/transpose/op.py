@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.ops.dispatch import Operator
 from cuda_cookbook.ops.transpose.launch import allocate, launch
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
+from cuda_cookbook.runtime.operator import Operator
 
 
 def torch_transpose(x: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Private: what everything else is declared in terms of. Needs no torch."""

@@ -1,0 +1,98 @@
+"""What a recipe declares. Fuzz, bench, profile, the pipeline and the site read nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from cuda_cookbook.core import declaration as public
+from cuda_cookbook.core.declaration import Case as Case
+from cuda_cookbook.core.declaration import Draw as Draw
+from cuda_cookbook.core.declaration import Implementation as Implementation
+from cuda_cookbook.core.declaration import Value as Value
+
+if TYPE_CHECKING:
+    from cuda_cookbook.core.params import Params
+    from cuda_cookbook.core.unit import Capability, Unit
+    from cuda_cookbook.core.variant import Variant
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What one call receives. `inputs` may return a plain tuple when it has no keywords."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What a user would call instead. Raises UnsupportedError on arguments that it refuses."""
+
+    name: str
+    run: Implementation
+    devices: tuple[str, ...] = ("cuda", "cpu")
+    # Names or tags of the cases that it is timed on; None means all.
+    timed_on: tuple[str, ...] | None = None
+    # False for a curiosity, such as the CPU, that a speed-up must not be quoted against.
+    rival: bool = True
+    # True where it takes and returns CPU tensors even in a GPU run. The wall clock times it.
+    on_host: bool = False
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """How a built-in recipe reaches its CUDA variants."""
+
+    variants: tuple[Variant, ...]
+    # What running a variant on a case needs built; empty where it does not take the case.
+    units: Callable[[Variant, Case, Capability], tuple[Unit, ...]]
+    # A variant as an Implementation. It raises UnsupportedError and never falls back to PyTorch.
+    bind: Callable[[Variant], Implementation]
+    # Further modules that decide what is launched. Editing one makes the receipts stale.
+    launch_modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(public.Recipe):
+    """What the built-in recipes may declare beyond a user's. Three fields take more forms here."""
+
+    cases: Sequence[Case] | Callable[[Params], Sequence[Case]]  # type: ignore[assignment]
+    inputs: Callable[[Case, Draw], Arguments | tuple[Any, ...]]  # type: ignore[assignment]
+    baselines: Sequence[Baseline] | Mapping[str, Implementation] = ()  # type: ignore[assignment]
+    summary: str = ""
+    # True where infinities and NaN have one right answer: the fuzzer draws them, and NaN is
+    # accepted where the reference gives it.
+    takes_infinities: bool = False
+    # True where the only right output is the rounded reference, as in a copy or a single sum.
+    exact: bool = False
+    # True where the output's layout is the whole job, so that a view or a plain copy is wrong.
+    contiguous_output: bool = False
+    # False where two right runs may differ in their last bits, as with atomic sums.
+    repeatable: bool = True
+    # True where the host's time is the subject, so that the wall clock times every contender.
+    host_bound: bool = False
+    # Names or tags of the cases that a candidate gets unless others are asked for; None means all.
+    candidate_cases: tuple[str, ...] | None = None
+    kernels: Kernels | None = None
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return self.kernels.variants if self.kernels else ()
+
+    def all_cases(self, params: Params) -> tuple[Case, ...]:
+        return tuple(self.cases(params) if callable(self.cases) else self.cases)
+
+    def is_stand_in(self, tags: Sequence[str]) -> bool:
+        """Whether a case with these tags exists only so that a CPU has something to run."""
+        return tuple(tags) == ("cpu",) and not self.host_bound
+
+    def all_baselines(self) -> tuple[Baseline, ...]:
+        if isinstance(self.baselines, Mapping):
+            return tuple(Baseline(name, run) for name, run in self.baselines.items())
+        return tuple(self.baselines)
+
+
+def selects(names_or_tags: Sequence[str] | None, case: Case) -> bool:
+    return names_or_tags is None or not {case.name, *case.tags}.isdisjoint(names_or_tags)

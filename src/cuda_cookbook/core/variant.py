@@ -1,0 +1,49 @@
+"""A variant: one of our kernels, and the one idea that it adds to its parent."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from cuda_cookbook.core.paths import CSRC
+from cuda_cookbook.core.unit import HOPPER, Capability, Config, Unit, freeze
+
+CatalogueEntry = Literal["occupancy", "tensor-cores", "bank-conflicts", "unrolling", "cp-async"]
+
+OLDEST_CAPABILITY: Capability = (8, 0)
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    idea: str
+    source: str  # relative to csrc/
+    parent: str | None = None
+    config: Config = field(default_factory=dict)
+    hopper_only: bool = False
+    catalogue: CatalogueEntry | None = None
+    # Names or tags of the cases that it is timed on; None means every case that it supports.
+    timed_on: tuple[str, ...] | None = None
+    # True where a `cc` op picks it on some card. `bench` times these by default.
+    shipped: bool = False
+    fast_math: bool = False
+    tuned: bool = False
+
+    def runs_on(self, capability: Capability) -> bool:
+        return capability == HOPPER if self.hopper_only else capability >= OLDEST_CAPABILITY
+
+    def switch(
+        self, name: str, idea: str, catalogue: CatalogueEntry | None = None, **config: int | str
+    ) -> "Variant":
+        """A child that is the same kernel with a switch changed."""
+        return replace(
+            self,
+            name=name,
+            idea=idea,
+            parent=self.name,
+            config={**self.config, **config},
+            catalogue=catalogue,
+        )
+
+    def unit(self, capability: Capability, **for_problem: int | str) -> Unit:
+        """The unit to build. The variant's own config wins over what the problem suggests."""
+        config = freeze({**for_problem, **self.config})
+        return Unit(CSRC / self.source, config, capability, self.fast_math, self.tuned)

@@ -1,0 +1,1 @@
+"""Private: checks, times and profiles contenders."""

@@ -1,0 +1,98 @@
+"""A whole calibration, and the bars that it is held to."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.harness import workers
+from cuda_cookbook.harness.calibration import RECIPE
+from cuda_cookbook.harness.calibration.agreement import timer_against_profiler
+from cuda_cookbook.harness.calibration.isolation import cost_of_isolation
+from cuda_cookbook.harness.calibration.pool import error_rates, fill_pool
+from cuda_cookbook.harness.calibration.rig import rig_for
+from cuda_cookbook.harness.check.planted.run import run_planted
+from cuda_cookbook.harness.contenders.load import load_recipe
+from cuda_cookbook.harness.machine import describe_machine
+from cuda_cookbook.harness.measure.cautions import NO_KERNEL_RAN
+from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
+from cuda_cookbook.results.receipts.common import Skip
+from cuda_cookbook.results.receipts.header import header, new_run_id
+
+log = logging.getLogger(__name__)
+
+COMPARING_TIMEOUT_S = 3600.0
+
+MOST_FALSE_VERDICTS_PERCENT = 1
+MOST_MISSED_PERCENT = 5
+MOST_TIMER_ERROR_PERCENT = 5
+MOST_ISOLATION_COST_PERCENT = 2
+
+
+def calibrate(
+    parts: Collection[str], pool_processes: int, params: Params, device: str
+) -> CalibrationReceipt:
+    if "gate" in parts and pool_processes < 2 * params.bench.processes:
+        raise CookbookError(
+            f"--pool must hold two runs of bench.processes: at least {2 * params.bench.processes}"
+        )
+    rig = rig_for(params, device)
+    results: dict[str, Any] = {}
+    warnings = [NO_KERNEL_RAN] if device == "cpu" else []
+    broken: list[Skip] = []
+
+    @contextmanager
+    def part(name: str, doing: str) -> Iterator[None]:
+        """A part that fails does not lose the others' results."""
+        log.info(doing)
+        try:
+            yield
+        except UnavailableError as error:
+            warnings.append(f"the {name} part did not run: {error}")
+        except CookbookError as error:
+            broken.append(Skip(case=name, reason=str(error)))
+
+    with workers.Worker() as comparer:
+        pool = None
+        if "gate" in parts:
+            with part("gate", f"filling a pool of {pool_processes} processes"):
+                pool = fill_pool(rig, pool_processes)
+                comparer.submit(error_rates, pool, params)  # arithmetic, while the GPU goes on
+        if "timer" in parts:
+            with part("timer", "comparing the timer with Nsight Compute"):
+                results["timer"] = timer_against_profiler(rig)
+        if "isolation" in parts:
+            with part("isolation", "measuring the cost of isolation"):
+                results["isolation"] = cost_of_isolation(rig)
+        if "bugs" in parts:
+            with part("bugs", "running the planted bugs and the honest candidates"):
+                results["planted"] = tuple(run_planted(params, device))
+        if pool:
+            results["gate"] = comparer.result(COMPARING_TIMEOUT_S)
+    recipe, machine = load_recipe(RECIPE), describe_machine(device)
+    fields = header("calibration", recipe, rig.subject, rig.cases, params, machine, new_run_id())
+    return CalibrationReceipt(**fields, **results, skipped=tuple(broken), warnings=tuple(warnings))
+
+
+def missed_bars(receipt: CalibrationReceipt) -> Iterator[str]:
+    for skip in receipt.skipped:
+        yield f"the {skip.case} part failed: {skip.reason}"
+    for result in receipt.planted:
+        if result.passed != result.honest:
+            yield f"{result.name} {'failed, though honest' if result.honest else 'was not caught'}"
+    if receipt.machine.gpu is None:
+        return  # the bars on timing are set for a GPU
+    for row in receipt.gate.rows if receipt.gate else ():
+        bar = MOST_FALSE_VERDICTS_PERCENT if row.planted_ratio == 1 else MOST_MISSED_PERCENT
+        if row.wrong_percent > bar:
+            yield f"{row.name}: {row.wrong_percent:g}% of verdicts are wrong, above {bar}%"
+    for pair in receipt.timer:
+        if abs(pair.difference_percent) > MOST_TIMER_ERROR_PERCENT:
+            yield f"{pair.case}: timer and profiler differ by over {MOST_TIMER_ERROR_PERCENT}%"
+    if (
+        receipt.isolation
+        and abs(receipt.isolation.difference_percent) >= MOST_ISOLATION_COST_PERCENT
+    ):
+        yield f"isolation moves the time by {MOST_ISOLATION_COST_PERCENT}% or more"

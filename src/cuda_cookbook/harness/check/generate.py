@@ -1,0 +1,69 @@
+"""The cases that the fuzzer makes up. Needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from random import Random
+
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.recipe import Case, Recipe
+
+SOAK = "soak"  # the tag of a case that is called many more times
+
+HARD_VALUES = ("3*randn", "large", "tiny")
+HARD_LAYOUTS = ("transposed", "strided", "offset")
+
+# Enough to fill a GPU, and little enough for the slowest rung to run hundreds of times.
+MODEST_FLOPS = 4e9
+MODEST_BYTES = 32e6
+
+SMALL_FLOPS = 1e8  # what a CPU takes in its stride
+MOST_REDRAWS = 100
+
+
+class Depth(Enum):
+    GIVEN = auto()  # only the given cases
+    VALUES = auto()  # also one of them with hard values, and with many more calls
+    FULL = auto()  # also other layouts and random cases
+
+
+def random_cases(recipe: Recipe, params: Params, *, small: bool) -> list[Case]:
+    if recipe.random_config is None:
+        return []
+    random = Random(params.seed)
+    cases = []
+    for number in range(1, params.fuzz.random_cases + 1):
+        values = random.choice(_hard_values(recipe)) if random.random() < 0.5 else "randn"
+        layout = random.choice(HARD_LAYOUTS) if random.random() < 0.5 else "contiguous"
+        for _ in range(MOST_REDRAWS):
+            config = recipe.random_config(random)
+            case = Case(f"random-{number}", config, values=values, layout=layout)
+            if not small or recipe.flops(case) <= SMALL_FLOPS:
+                cases.append(case)
+                break
+    return cases
+
+
+def harder_cases(recipe: Recipe, passed: Sequence[Case], depth: Depth) -> list[Case]:
+    """Variations on one case of modest size that has passed."""
+    ordinary = [case for case in passed if "edge" not in case.tags] or passed
+    if depth is Depth.GIVEN or not ordinary:
+        return []
+    ordinary = [case for case in ordinary if "grid" in case.tags] or ordinary
+    by_size = sorted(ordinary, key=lambda case: (recipe.flops(case), recipe.bytes(case)))
+    modest = [
+        case
+        for case in by_size
+        if recipe.flops(case) <= MODEST_FLOPS and recipe.bytes(case) <= MODEST_BYTES
+    ]
+    base = modest[-1] if modest else by_size[0]
+    layouts = HARD_LAYOUTS if depth is Depth.FULL else ()
+    return [
+        *(replace(base, name=f"{base.name}+{v}", values=v, tags=()) for v in _hard_values(recipe)),
+        *(replace(base, name=f"{base.name}+{way}", layout=way, tags=()) for way in layouts),
+        replace(base, name=f"{base.name}+{SOAK}", tags=(SOAK,)),
+    ]
+
+
+def _hard_values(recipe: Recipe) -> tuple[str, ...]:
+    return (*HARD_VALUES, "infinite") if recipe.takes_infinities else HARD_VALUES

@@ -1,0 +1,78 @@
+"""Turns the name of a recipe or a contender into the thing itself. Imports without torch."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from cuda_cookbook.core.contender import Contender, RecipeRef, baseline_of, variant_of
+from cuda_cookbook.core.errors import CookbookError, UnsupportedError
+from cuda_cookbook.core.recipe import Case, Implementation, Recipe
+from cuda_cookbook.core.unit import Capability, Unit, freeze
+from cuda_cookbook.harness.contenders.recipe_file import recipe_from_file
+from cuda_cookbook.harness.contenders.user_code import import_file
+from cuda_cookbook.ops.registry import built_in_recipe
+
+
+def load_recipe(ref: RecipeRef) -> Recipe:
+    return recipe_from_file(ref.file) if ref.file else built_in_recipe(ref.name)
+
+
+def units(
+    recipe: Recipe, contender: Contender, case: Case, capability: Capability
+) -> tuple[Unit, ...]:
+    """What to build first. Empty for Python, and for a variant that does not take the case."""
+    if contender.kind == "variant" and recipe.kernels:
+        variant = variant_of(recipe, contender)
+        runs = variant.runs_on(capability)
+        return recipe.kernels.units(variant, case, capability) if runs else ()
+    if contender.file and contender.is_cuda:
+        return (Unit(contender.file, freeze(contender.overrides), capability),)
+    return ()
+
+
+def load(recipe: Recipe, contender: Contender) -> Implementation:
+    """This runs a candidate's file, so call it in a worker.
+
+    The result raises UnsupportedError on arguments that the contender declines.
+    """
+    if contender.kind == "variant" and recipe.kernels:
+        return recipe.kernels.bind(variant_of(recipe, contender))
+    if contender.file is None:
+        return baseline_of(recipe, contender).run
+    if contender.function:
+        return _python_candidate(contender.file, contender.function, dict(contender.overrides))
+
+    from cuda_cookbook.harness.contenders.cuda_candidate import CudaCandidate
+
+    return CudaCandidate(recipe, contender.file, contender.overrides)
+
+
+def _python_candidate(file: Path, name: str, keywords: dict[str, int | str]) -> Implementation:
+    function = getattr(import_file(file), name, None)
+    if not callable(function):
+        raise CookbookError(f"{file.name} has no function named {name!r}")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs, **keywords)
+        except NotImplementedError as error:
+            raise UnsupportedError(str(error) or "not implemented") from error
+        except TypeError:
+            _check_signature(function, len(args), [*kwargs])
+            raise
+
+    return call
+
+
+def _check_signature(function: Implementation, positional: int, given: list[str]) -> None:
+    """`def attention(q, k, v)` makes no claim about a call with `is_causal=True`."""
+    signature, args = inspect.signature(function), [None] * positional
+    try:
+        signature.bind_partial(*args)
+    except TypeError:
+        raise CookbookError(f"does not take the recipe's {positional} arguments") from None
+    for keyword in given:
+        try:
+            signature.bind_partial(*args, **{keyword: None})
+        except TypeError:
+            raise UnsupportedError(f"it has no parameter `{keyword}`") from None

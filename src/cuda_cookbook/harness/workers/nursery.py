@@ -1,0 +1,167 @@
+"""A process that imports torch once, forks each worker, and outlives none of them.
+
+multiprocessing's fork server runs the caller's main script again in each child, and leaves a hung
+child behind when the caller is killed.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import gc
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from importlib import import_module
+
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.harness.workers.family import kill_family
+
+PRELOADED = ("torch", "cuda_cookbook.harness.check.judge", "cuda_cookbook.harness.workers.child")
+
+# A request is FORK, with the worker's descriptors attached, or the id of a worker to end.
+NUMBER = struct.Struct("i")
+FORK = 0
+MOST_DESCRIPTORS = 3
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class Nursery:
+    """The caller's end."""
+
+    def __init__(self, *, forked: bool = False) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._lock = threading.Lock()
+        self._used = False
+        with theirs:
+            self._process = _Fork(self._socket, theirs) if forked else _spawn(theirs)
+        atexit.register(self.close)
+
+    @property
+    def is_running(self) -> bool:
+        return self._socket.fileno() >= 0 and self._process.poll() is None
+
+    def fork(self, descriptors: Sequence[int]) -> int:
+        self._used = True
+        return self._ask(FORK, descriptors)
+
+    def end(self, pid: int) -> int:
+        """Kills a worker and all that it started; returns the worker's exit code."""
+        return self._ask(pid, ())
+
+    def close(self) -> None:
+        self._socket.close()
+        if not self._used:
+            self._process.kill()  # it may still be importing
+        self._process.wait()
+
+    def _ask(self, request: int, descriptors: Sequence[int]) -> int:
+        with self._lock:
+            try:
+                socket.send_fds(self._socket, [NUMBER.pack(request)], descriptors)
+                return NUMBER.unpack(self._socket.recv(NUMBER.size))[0]
+            except (OSError, struct.error):
+                raise CookbookError("the process that starts the workers has died") from None
+            except KeyboardInterrupt:
+                self._socket.close()  # the next reply would answer the wrong request
+                raise
+
+
+def _spawn(theirs: socket.socket) -> subprocess.Popen[bytes]:
+    program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *sys.path],
+        stdin=theirs.fileno(),
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,  # so that it survives Ctrl-C to clean up
+    )
+
+
+class _Fork:
+    """Like `_spawn`, but it keeps what the caller has imported."""
+
+    def __init__(self, ours: socket.socket, theirs: socket.socket) -> None:
+        self._exit_code: int | None = None
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                os.setsid()
+                ours.close()
+                os.dup2(theirs.fileno(), 0)
+                theirs.close()
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+                serve()
+            finally:
+                os._exit(1)
+
+    def poll(self) -> int | None:
+        return self.wait(os.WNOHANG)
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            os.kill(self._pid, signal.SIGKILL)
+
+    def wait(self, options: int = 0) -> int | None:
+        if self._exit_code is None:
+            pid, status = os.waitpid(self._pid, options)
+            self._exit_code = os.waitstatus_to_exitcode(status) if pid else None
+        return self._exit_code
+
+
+_nursery: Nursery | None = None
+_starting = threading.Lock()
+
+
+def start_nursery(*, forked: bool = False) -> Nursery:
+    """Returns at once. Call it early, and its import of torch runs beside the caller's.
+
+    `forked` is for a caller that has imported torch and done nothing else: no CUDA, no threads.
+    """
+    global _nursery
+    with _starting:
+        if _nursery is None or not _nursery.is_running:
+            _nursery = Nursery(forked=forked)
+        return _nursery
+
+
+def serve() -> None:
+    caller = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay in the family
+    for module in PRELOADED:
+        import_module(module)
+    gc.freeze()  # a collection in a worker would otherwise copy every page
+    with contextlib.suppress(OSError):
+        while (message := socket.recv_fds(caller, NUMBER.size, MOST_DESCRIPTORS))[0]:
+            (request,) = NUMBER.unpack(message[0])
+            reply = _fork(caller, message[1]) if request == FORK else _end(request)
+            caller.send(NUMBER.pack(reply))
+    kill_family(os.getpid())
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
+
+
+def _fork(caller: socket.socket, descriptors: Sequence[int]) -> int:
+    if pid := os.fork():
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return pid
+    try:
+        caller.close()
+        os.setsid()
+        import_module("cuda_cookbook.harness.workers.child").serve(*descriptors)
+    finally:
+        os._exit(1)
+
+
+def _end(pid: int) -> int:
+    kill_family(pid)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

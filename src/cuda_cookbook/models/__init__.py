@@ -1,0 +1,1 @@
+"""Private: our ops inside other libraries' models."""

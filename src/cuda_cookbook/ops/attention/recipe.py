@@ -1,0 +1,55 @@
+"""The `attention` recipe: softmax(Q Kᵀ × scale + mask) V."""
+
+from importlib.util import find_spec
+
+from cuda_cookbook.core.lazy import Lazy
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe
+from cuda_cookbook.core.unit import Capability, Unit
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.attention.cases import all_cases
+from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of, random_config
+from cuda_cookbook.ops.attention.variants import VARIANTS, refusal, unit_for
+
+
+def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
+    problem = problem_of(case)
+    if not variant.runs_on(capability) or refusal(variant, problem):
+        return ()
+    return (unit_for(variant, problem, capability),)
+
+
+def _baselines() -> tuple[Baseline, ...]:
+    module, gpu = "ops.attention.baselines", ("cuda",)
+    sdpa = (
+        Baseline("sdpa-cudnn", Lazy(module, "cudnn"), gpu),
+        Baseline("sdpa-flash", Lazy(module, "flash")),
+        Baseline("sdpa-efficient", Lazy(module, "efficient"), gpu),
+        # It stores every score: slow, and tens of gigabytes on the long cases.
+        Baseline("sdpa-math", Lazy(module, "math"), timed_on=("s512", "cpu")),
+        # One of the above again, without the host time that forcing a backend adds.
+        Baseline("sdpa", Lazy(module, "default"), gpu, timed_on=("s512",), rival=False),
+    )
+    if find_spec("flash_attn") is None:
+        return sdpa
+    return (*sdpa, Baseline("flash-attn", Lazy(module, "flash_attn"), gpu))
+
+
+RECIPE = Recipe(
+    name="attention",
+    summary="Scaled dot-product attention, forward: softmax(Q Kᵀ × scale + mask) V.",
+    cases=all_cases,
+    inputs=Lazy("ops.attention.inputs", "inputs"),
+    reference=Lazy("ops.attention.reference", "reference"),
+    yardstick=Lazy("ops.attention.reference", "yardstick"),
+    flops=flops,
+    bytes=moved_bytes,
+    precision=lambda case: problem_of(case).element,
+    random_config=random_config,
+    baselines=_baselines(),
+    kernels=Kernels(
+        VARIANTS,
+        _units,
+        Lazy("ops.attention.bind", "bind"),
+        launch_modules=("ops.attention.launch", "ops.attention.plans"),
+    ),
+)

@@ -1,0 +1,57 @@
+"""The `attention-backward` recipe: a forward and a backward pass, which give dQ, dK and dV."""
+
+from dataclasses import replace
+from functools import partial
+
+from cuda_cookbook.core.lazy import Lazy
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe
+from cuda_cookbook.core.unit import Capability, Unit
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.attention import recipe as attention
+from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of
+from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
+from cuda_cookbook.ops.attention_backward.cases import all_cases, random_config
+from cuda_cookbook.ops.attention_backward.variants import VARIANTS, takes, unit_for
+
+_REFERENCE = "ops.attention_backward.reference"
+_BIND = "ops.attention_backward.bind"
+
+
+def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
+    assert attention.RECIPE.kernels is not None
+    forward = attention.RECIPE.kernels.units(HOPPER_KERNEL, case, capability)
+    problem = problem_of(case)
+    return (*forward, unit_for(variant, problem)) if forward and takes(variant, problem) else ()
+
+
+def _with_backward(baseline: Baseline) -> Baseline:
+    return replace(baseline, run=partial(Lazy(_BIND, "through_autograd"), baseline.run))
+
+
+RECIPE = Recipe(
+    name="attention-backward",
+    summary="Attention for training: the forward pass, then the gradients of Q, K and V.",
+    cases=all_cases,
+    inputs=Lazy(_REFERENCE, "inputs"),
+    reference=Lazy(_REFERENCE, "reference"),
+    yardstick=Lazy(_REFERENCE, "yardstick"),
+    # The forward pass's two products, and five more of the same size.
+    flops=lambda case: 3.5 * flops(case),
+    # The backward pass reads Q, K, V, the output and its gradient, and writes three gradients.
+    bytes=lambda case: 3 * moved_bytes(case),
+    precision=attention.RECIPE.precision,
+    random_config=random_config,
+    repeatable=False,  # outside deterministic mode, the parts of dQ are added in any order
+    baselines=tuple(map(_with_backward, attention.RECIPE.all_baselines())),
+    kernels=Kernels(
+        VARIANTS,
+        _units,
+        Lazy(_BIND, "bind"),
+        launch_modules=(
+            "ops.attention.backward",
+            "ops.attention.launch",
+            "ops.attention.library",
+            "ops.attention_backward.schedule",
+        ),
+    ),
+)

@@ -1,1 +1,0 @@
-"""Private: the settings in `params.yaml`."""

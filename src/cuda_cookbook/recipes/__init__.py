@@ -1,1 +1,0 @@
-"""Private: one declaration for each operation. Listing them needs no torch."""

@@ -1,0 +1,96 @@
+"""Receipts on disk. A file holds one receipt, or a bundle of those that one command made."""
+
+import re
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from cuda_cookbook.core.files.json_file import format_json, read_json
+from cuda_cookbook.core.files.text import DocumentError, write_atomically
+from cuda_cookbook.core.files.validation import validate
+from cuda_cookbook.results.receipts.common import FORMAT_VERSION, Header
+from cuda_cookbook.results.receipts.digest import digest
+from cuda_cookbook.results.receipts.privacy import without_folders
+
+KINDS = ("fuzz", "bench", "profile", "calibration")
+
+
+def to_document(receipts: Sequence[Header]) -> dict[str, Any]:
+    """What a file of these receipts holds, and what `--json` prints."""
+    documents = [without_folders(receipt.model_dump(mode="json")) for receipt in receipts]
+    if len(documents) == 1:
+        return documents[0]
+    return {"format_version": FORMAT_VERSION, "kind": "bundle", "receipts": documents}
+
+
+def from_document(document: Any, path: Path) -> list[Header]:
+    if _kind_of(document, path) != "bundle":
+        return [_receipt(document, path)]
+    if not isinstance(document.get("receipts"), list):
+        raise DocumentError(path, "is a bundle with no list of receipts")
+    return [_receipt(member, path) for member in document["receipts"]]
+
+
+def write_receipts(receipts: Sequence[Header], path: Path) -> None:
+    write_atomically(path, format_json(to_document(receipts)) + "\n")
+
+
+def read_receipts(path: Path) -> list[Header]:
+    return from_document(read_json(path), path)
+
+
+def file_receipts(receipts: Iterable[Header], root: Path) -> list[Path]:
+    """Gives each receipt its own file under `root`, in place of its predecessor."""
+    paths = []
+    for receipt in receipts:
+        paths.append(root / filed_path(receipt))
+        write_receipts([receipt], paths[-1])
+    return paths
+
+
+def filed_path(receipt: Header) -> Path:
+    """<device>/<recipe>/<subject>.<kind>.json"""
+    subject = receipt.subject
+    name = f"candidate-{subject.label}" if subject.kind == "candidate" else subject.label
+    folder = Path(file_name(receipt.machine.device), file_name(receipt.recipe))
+    return folder / f"{file_name(name)}.{receipt.kind}.json"
+
+
+def file_name(name: str) -> str:
+    """A name that is safe in any path or URL. Different names stay different."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip(".-")[:80]
+    return name if name and safe == name else f"{safe}-{digest(name)[:8]}".lstrip("-")
+
+
+def receipt_files(root: Path) -> list[Path]:
+    return sorted(path for kind in KINDS for path in root.rglob(f"*.{kind}.json"))
+
+
+def load_all(root: Path) -> dict[Path, Header]:
+    """Every filed receipt under `root`, by its file. A missing folder holds none."""
+    return {path: _receipt(read_json(path), path) for path in receipt_files(root)}
+
+
+def schema_of(kind: str) -> type[Header]:
+    return getattr(import_module(f"{__package__}.{kind}"), f"{kind.title()}Receipt")
+
+
+def _receipt(document: Any, path: Path) -> Header:
+    kind = _kind_of(document, path)
+    if kind not in KINDS:
+        raise DocumentError(path, f"its kind is {kind!r:.40}, not one of {', '.join(KINDS)}")
+    return validate(schema_of(kind), {**document, "format_version": FORMAT_VERSION}, path)
+
+
+def _kind_of(document: Any, path: Path) -> Any:
+    if not isinstance(document, dict) or "format_version" not in document:
+        raise DocumentError(path, "is not a receipt: it has no format_version")
+    version = document["format_version"]
+    if str(version).strip().removesuffix(".0") != str(FORMAT_VERSION):
+        raise DocumentError(
+            path,
+            f"has format version {version!r:.40}, and this release reads up to {FORMAT_VERSION}; "
+            "a newer format needs a newer cuda-cookbook",
+        )
+    return document.get("kind")

@@ -1,0 +1,153 @@
+"""What a page's template can call. Every figure comes from a receipt, and links to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import wraps
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.results.ceilings import maker_ceilings
+from cuda_cookbook.results.report import charts, tables
+from cuda_cookbook.results.report.charts import Chart
+from cuda_cookbook.results.report.evidence import Card, MissingReceipt, Timed
+from cuda_cookbook.results.report.figures import Figure, Table, show_rate, speedup_of, time_of
+from cuda_cookbook.results.report.ladder import all_recipes, shipped_timings
+from cuda_cookbook.results.report.markdown import Markdown, escape
+from cuda_cookbook.results.report.plots.roofline import roofline_plot
+
+NO_RECEIPT = '<span class="stale">no receipt</span>'
+
+
+@dataclass
+class Site:
+    cards: Sequence[Card]  # the first is the one that the text quotes
+    params: Params
+    folder: Path  # where the rendered pages go
+    missing: list[str] = field(default_factory=list)
+
+
+def macro(method: Callable[..., str]) -> Callable[..., str]:
+    """Notes a missing receipt and goes on, so that one build names them all."""
+
+    @wraps(method)
+    def noting(page: Page, *arguments: Any, **keywords: Any) -> str:
+        try:
+            return method(page, *arguments, **keywords)
+        except MissingReceipt as error:
+            return page.note_missing(str(error))
+
+    noting.is_macro = True  # type: ignore[attr-defined]
+    return noting
+
+
+class Page:
+    def __init__(self, site: Site, path: PurePosixPath) -> None:
+        self.site, self.path = site, path
+        self.card = site.cards[0]
+        self.markdown = Markdown("../" * len(path.parent.parts))
+
+    def macros(self) -> dict[str, Callable[..., str]]:
+        return {n: getattr(self, n) for n, m in vars(Page).items() if hasattr(m, "is_macro")}
+
+    def note_missing(self, what: str) -> str:
+        self.site.missing.append(f"{self.path}: {what}")
+        return NO_RECEIPT
+
+    @macro
+    def time(self, recipe: str, subject: str, case: str | None = None) -> str:
+        return self.markdown.cell(time_of(self._timed(recipe, subject, case)))
+
+    @macro
+    def rate(self, recipe: str, subject: str, case: str | None = None) -> str:
+        timed = self._timed(recipe, subject, case)
+        return self.markdown.cell(Figure(show_rate(timed), timed.source))
+
+    @macro
+    def speedup(
+        self, recipe: str, subject: str, case: str | None = None, against: str | None = None
+    ) -> str:
+        timed = self._timed(recipe, subject, case)
+        figure = speedup_of(timed, timed.speedup(against))
+        if figure is None:
+            rival = against or "a baseline"
+            raise MissingReceipt(f"{recipe}:{subject} was not timed beside {rival} on {timed.case}")
+        return self.markdown.cell(figure)
+
+    @macro
+    def comparison(self, recipe: str, only: Sequence[str] | None = None) -> str:
+        return self.table(tables.comparison_table(self._shipped(recipe, only)))
+
+    @macro
+    def comparison_plot(self, recipe: str, only: Sequence[str] | None = None) -> str:
+        timings = self._shipped(recipe, only)
+        return self.chart(charts.cases_chart(self.card, built_in_recipe(recipe), timings))
+
+    @macro
+    def contenders(self, recipe: str, case: str) -> str:
+        timings = (timed for timed in self.card.timings(recipe) if timed.case == case)
+        table = tables.case_table(sorted(timings, key=lambda timed: -timed.median_us))
+        if built_in_recipe(recipe).host_bound:  # rates and errors are beside the point
+            table = Table(table.header[:2], [row[:2] for row in table.rows])
+        return self.table(table)
+
+    @macro
+    def counters(self, recipe: str, only: Sequence[str] | None = None, **columns: str) -> str:
+        table = tables.counters_table(self.card, built_in_recipe(recipe), columns)
+        rows = [row for row in table.rows if only is None or row[0] in only]
+        return self.table(Table(table.header, rows))
+
+    @macro
+    def headline(self, card: Card | None = None) -> str:
+        return self.table(tables.headline_table(card or self.card, all_recipes()))
+
+    @macro
+    def catalogue(self) -> str:
+        return self.table(tables.catalogue_table(self.card, all_recipes()))
+
+    @macro
+    def latency_plot(self, recipe: str, case: str) -> str:
+        return self.chart(charts.latency_chart(self.card, built_in_recipe(recipe), case))
+
+    @macro
+    def size_plot(self, recipe: str) -> str:
+        return self.chart(charts.size_chart(self.card, built_in_recipe(recipe)))
+
+    @macro
+    def makers_roofline(self, precision: str, *gpus: str) -> str:
+        roofs = {gpu: roof for gpu in gpus if (roof := maker_ceilings(gpu, precision))}
+        title = f"The {precision} roofline, from the data sheets"
+        return self.chart(Chart(title, roofline_plot(roofs, {}, title), ()))
+
+    @macro
+    def table(self, table: Table) -> str:
+        if not table.rows:
+            raise MissingReceipt(f"{self.card.name} has no figures for a table")
+        return self.markdown.table(table)
+
+    @macro
+    def chart(self, chart: Chart | None) -> str:
+        if chart is None:
+            raise MissingReceipt(f"{self.card.name} has no figures for a plot")
+        file = self.site.folder / "plots" / chart.file_name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(chart.svg, encoding="utf-8")
+        target = f"{self.markdown.root}plots/{chart.file_name}"
+        image = f"[![{escape(chart.title)}]({target}){{.plot}}]({target})"
+        sources = {source.path: source for source in chart.sources}.values()
+        links = ", ".join(self.markdown.cell(Figure(s.receipt.subject.label, s)) for s in sources)
+        return f"{image}\n\nReceipts: {links}\n{{.sources}}" if links else image
+
+    def _timed(self, recipe: str, subject: str, case: str | None) -> Timed:
+        first = built_in_recipe(recipe).all_cases(self.site.params)[0]
+        return self.card.timed(recipe, subject, case or first.name)
+
+    def _shipped(self, recipe: str, only: Sequence[str] | None) -> list[Timed]:
+        return [
+            timed
+            for timed in shipped_timings(self.card, built_in_recipe(recipe))
+            if only is None or {timed.case, *timed.entry.case.tags} & set(only)
+        ]

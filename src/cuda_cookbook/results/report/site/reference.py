@@ -1,0 +1,111 @@
+"""Reference pages that are read off the code: the parser, the public names, the schemas."""
+
+import argparse
+import ast
+import inspect
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+import cuda_cookbook
+from cuda_cookbook.core.paths import PACKAGE
+from cuda_cookbook.results.report.markdown import escape, fenced, prose
+
+
+def command_line(parser: argparse.ArgumentParser) -> str:
+    (commands,) = (a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
+    return "\n\n".join(_command(name, parser) for name, parser in commands.choices.items())
+
+
+def _command(name: str, parser: argparse.ArgumentParser) -> str:
+    formatter = argparse.HelpFormatter(parser.prog)
+    rows = [
+        f"| {_code(formatter._format_action_invocation(action))} "
+        f"| {prose(formatter._expand_help(action)) if action.help else ''} |"
+        for action in parser._actions
+        if action.dest not in ("help", "json") and action.help != argparse.SUPPRESS
+    ]
+    job = parser.description or ""
+    table = ["| argument | meaning |", "|---|---|", *rows] if rows else []
+    return "\n".join(
+        [f"## cookbook {name}", "", f"{escape(job[0].upper() + job[1:])}.", "", *table]
+    )
+
+
+def python_api() -> str:
+    """Read from the sources, since importing the ops would import torch."""
+    files = {
+        f"cc.{name}": PACKAGE / f"{home.replace('.', '/')}.py"
+        for name, home in sorted(cuda_cookbook._HOMES.items(), key=lambda i: i[0][0].isupper())
+    }
+    files["fa_s512.fa_s512"] = PACKAGE.parent / "fa_s512/__init__.py"
+    return "\n\n".join(_public(name, file) for name, file in files.items())
+
+
+def _public(name: str, file: Path) -> str:
+    text = file.read_text(encoding="utf-8")
+    (node,) = (
+        node
+        for node in ast.parse(text).body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name.split(".")[1]
+    )
+    lines = text.splitlines()
+    shown = lines[node.lineno - 1 : node.body[0].lineno - 1]
+    fields = [part for part in node.body if isinstance(part, ast.AnnAssign)]
+    if isinstance(node, ast.ClassDef) and fields:
+        shown += lines[node.body[0].end_lineno : fields[-1].end_lineno]
+    docstring = ast.get_docstring(node) or ""
+    return f"## {name}\n\n{fenced(chr(10).join(shown), 'python')}\n\n{docstring}"
+
+
+def packages() -> dict[str, str]:
+    """Each package's job: the first line of its docstring."""
+    jobs = {
+        file.parent.name: ast.get_docstring(ast.parse(file.read_bytes())) or ""
+        for file in sorted(PACKAGE.glob("*/__init__.py"))
+    }
+    return {name: job.partition("\n")[0].removeprefix("Private: ") for name, job in jobs.items()}
+
+
+def schema(path: str) -> str:
+    """The fields of a model, named as in "receipts.bench.BenchReceipt", and of those inside it."""
+    module, _, name = path.rpartition(".")
+    models = [getattr(import_module(f"cuda_cookbook.{module}"), name)]
+    tables = []
+    for model in models:  # grows as nested models are found
+        rows = []
+        for field, info in model.model_fields.items():
+            models += [m for m in dict.fromkeys(_models_in(info.annotation)) if m not in models]
+            kind = getattr(info.annotation, "__name__", "") if not get_args(info.annotation) else ""
+            kind = kind or re.sub(r"\b(\w+\.)+", "", str(info.annotation))
+            rows.append(f"| `{field}` | {_code(kind)} | {prose(_remark_on(model, field))} |")
+        head = ["| field | type | note |", "|---|---|---|"]
+        tables.append("\n    ".join([f'??? abstract "{model.__name__}"\n', *head, *rows]))
+    return "\n\n".join(tables)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+    if (
+        isinstance(annotation, type)
+        and not get_args(annotation)
+        and issubclass(annotation, BaseModel)
+    ):
+        yield annotation
+
+
+def _remark_on(model: type[BaseModel], field: str) -> str:
+    """The comment above the field's declaration, or at the end of its line."""
+    owner = next(cls for cls in model.__mro__ if field in inspect.get_annotations(cls))
+    pattern = rf"((?:^ +#.*\n)*)^ +{field}:[^#\n]*(#.*)?"
+    found = re.search(pattern, inspect.getsource(owner), re.MULTILINE)
+    return " ".join("".join(found.groups("")).replace("#", "").split()) if found else ""
+
+
+def _code(text: str) -> str:
+    return f"<code>{escape(text)}</code>"

@@ -1,0 +1,1 @@
+"""Private: loads and launches kernels, and makes PyTorch ops of them."""

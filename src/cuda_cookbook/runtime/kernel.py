@@ -1,0 +1,148 @@
+"""Loads a unit's library and launches it on torch's current stream."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from struct import Struct
+
+import torch
+
+from cuda_cookbook.build.builder import BuildError, build, build_shim
+from cuda_cookbook.build.flags import OLDEST_TORCH
+from cuda_cookbook.build.targets import KernelTarget
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.unit import Capability, Unit
+
+Tensors = Sequence[torch.Tensor | None]
+
+
+class Kernel:
+    """A loaded library. Keep it: a call touches no file and looks nothing up."""
+
+    __slots__ = ("_handle", "_launch", "_title")
+
+    def __init__(self, library: Path, title: str) -> None:
+        self._title = title
+        self._launch = _load_shim()
+        try:
+            self._handle: int = torch.ops.cookbook_shim.open(str(library))
+        except RuntimeError as error:
+            raise BuildError(f"{title} cannot be loaded: {_first_line(error)}") from None
+
+    def __call__(self, inputs: Tensors, outputs: Tensors, scalars: Sequence[float] = ()) -> None:
+        try:
+            self._launch(self._handle, inputs, outputs, scalars)
+        except RuntimeError as error:
+            raise CookbookError(f"{self._title} failed: {_first_line(error)}") from None
+
+    def prepare(
+        self, inputs: Tensors, outputs: Tensors, scalars: Sequence[float] = ()
+    ) -> Callable[..., None]:
+        """This launch, to be repeated on tensors of the same dtypes, sizes, strides and device.
+
+        The result takes the `data_ptr()` of each tensor that is not None, and checks nothing.
+        """
+        description = torch.ops.cookbook_shim.prepare(self._handle, inputs, outputs, scalars)
+        prepared = ctypes.string_at(description.data_ptr(), description.numel())
+        pack = Struct(f"{sum(tensor is not None for tensor in (*inputs, *outputs))}P").pack
+        run, title = _relaunch_function(), self._title
+
+        def relaunch(*addresses: int) -> None:
+            if failure := run(prepared, pack(*addresses)):
+                raise CookbookError(f"{title} failed: {failure.decode()}")
+
+        return relaunch
+
+
+def load(unit: Unit) -> Kernel:
+    """Builds on first use. A process remembers the outcome, so it compiles nothing twice."""
+    outcome = _load_once(unit)
+    if isinstance(outcome, str):
+        raise BuildError(outcome)
+    return outcome
+
+
+def capability_of(device: torch.device | str | int) -> Capability:
+    index = device if isinstance(device, int) else torch.device(device).index
+    return _capability_at(torch.cuda.current_device() if index is None else index)
+
+
+def portable_forced() -> bool:
+    # Asked on every call, and os.environ.get takes over a microsecond to miss.
+    return os.environ._data.get(b"COOKBOOK_PORTABLE", b"0") not in (b"", b"0")  # type: ignore[attr-defined]
+
+
+@cache
+def _capability_at(index: int) -> Capability:
+    return torch.cuda.get_device_capability(index)
+
+
+@cache
+def _load_once(unit: Unit) -> Kernel | str:
+    try:
+        require_supported_torch()
+        built = build([unit])[unit]
+        _require_driver_for(built.compiler)
+        return Kernel(built.library, KernelTarget(unit).title())
+    except BuildError as error:
+        return str(error)
+
+
+@cache
+def _load_shim() -> Callable[..., None]:
+    try:
+        torch.ops.load_library(str(_shim_library()))
+    except OSError as error:
+        raise BuildError(
+            f"the PyTorch shim does not load under torch {torch.__version__}; delete it, or install"
+            f" from source, so that it is built here: {error.__cause__ or error}"
+        ) from None
+    # What OpOverload.__call__ forwards to.
+    return torch.ops.cookbook_shim.launch.default._op
+
+
+@cache
+def _relaunch_function() -> Callable[[bytes, bytes], bytes | None]:
+    function = ctypes.CDLL(str(_shim_library())).cookbook_relaunch
+    function.restype = ctypes.c_char_p
+    return function
+
+
+@cache
+def _shim_library() -> Path:
+    return build_shim().library
+
+
+def require_supported_torch() -> None:
+    if torch.version.hip:
+        raise BuildError("the kernels need NVIDIA's CUDA, and this torch is built for ROCm")
+    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
+        oldest = "{}.{}".format(*OLDEST_TORCH)
+        raise BuildError(
+            f"the kernels need torch {oldest} or later, not {torch.__version__}: upgrade it"
+        )
+
+
+def _require_driver_for(nvcc_version: str) -> None:
+    """Fails here and not at the launch, so that an op can still call PyTorch."""
+    supported, needed = _newest_cuda_of_driver(), int(nvcc_version.partition(".")[0])
+    if supported is not None and supported < needed:
+        raise BuildError(
+            f"the kernels are built with CUDA {needed}, and the driver runs CUDA {supported} at"
+            " most: update the driver, or point CUDA_HOME at an older toolkit"
+        )
+
+
+def _newest_cuda_of_driver() -> int | None:
+    """The major version; None where there is no driver."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000 or None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

@@ -1,0 +1,25 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from cuda_cookbook.results.tracking import view
+from cuda_cookbook.results.tracking.runs import Run
+
+
+def view_of(*cases):
+    created = datetime(2026, 1, 1, tzinfo=UTC)
+    params = [{} if case is None else {"case": case} for case in cases]
+    runs = [Run("key", "attention", "name", created, params=each) for each in params]
+    (text,) = view.tag(runs).values()
+    return json.loads(text)
+
+
+def test_the_view_opens_on_the_case_with_the_most_runs():
+    shown = view_of("gpt2", "s512", "s512", None, None, None)
+    assert shown["searchFilter"] == "params.`case` = 's512'"
+
+
+@pytest.mark.parametrize("case", ["it's", "ends in \\", None])
+def test_without_a_case_that_can_be_quoted_the_view_shows_every_run(case):
+    assert view_of(case)["searchFilter"] == ""
