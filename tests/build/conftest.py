@@ -1,6 +1,6 @@
 import pytest
 
-from cuda_cookbook.core.unit import HOPPER, Unit
+from cuda_cookbook.core.variant import HOPPER, Unit
 
 KERNEL = """\
 #include "value.h"

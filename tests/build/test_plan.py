@@ -3,7 +3,7 @@ import torch
 
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.ops.registry import built_in_recipe
 
 

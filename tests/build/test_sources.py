@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.sources import unit_digest
+from cuda_cookbook.core.errors import BuildError
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from cuda_cookbook.cli import stage_commands
 from cuda_cookbook.cli.main import build_parser
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
 from cuda_cookbook.harness.pipeline import layout
 from cuda_cookbook.ops.registry import built_in_recipe

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import CSRC, DEFAULT_PARAMS, PACKAGE
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.ops.registry import built_in_recipe

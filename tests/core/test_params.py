@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import DEFAULT_PARAMS
 
 TEXT = "# réglages\ntolerance:\n  atol: 4.0e-3\nbench:\n  samples: 200\n"

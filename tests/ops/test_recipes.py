@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
-from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.matmul.reference import library, rounded_to_tf32, tf32_allowed

@@ -7,7 +7,7 @@ import torch
 
 from cuda_cookbook.build.builder import BuildError, build_shim
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.unit import HOPPER, Unit
+from cuda_cookbook.core.variant import HOPPER, Unit
 from cuda_cookbook.harness.environment.probe import SOURCE as PROBE
 from cuda_cookbook.runtime import kernel as kernels
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load

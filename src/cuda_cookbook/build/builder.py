@@ -12,13 +12,11 @@ from filelock import Timeout
 
 from cuda_cookbook.build import cache
 from cuda_cookbook.build.cache import Built
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.ninja import run_steps
 from cuda_cookbook.build.resources import diagnostics, parse_resources
 from cuda_cookbook.build.targets import KernelTarget, ShimTarget, Target
-from cuda_cookbook.core.unit import Unit
-
-__all__ = ["BuildError", "Built", "build", "build_shim", "try_build"]
+from cuda_cookbook.core.errors import BuildError
+from cuda_cookbook.core.variant import Unit
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 
-from cuda_cookbook.build.errors import BuildError
-from cuda_cookbook.core.unit import HOPPER, Capability, Unit
+from cuda_cookbook.core.errors import BuildError
+from cuda_cookbook.core.variant import HOPPER, Capability, Unit
 
 OLDEST_TORCH = (2, 10)
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.resources import diagnostics
 from cuda_cookbook.build.toolchain import find_ninja, find_tool, hermetic_environment
+from cuda_cookbook.core.errors import BuildError
 
 OBJECT = "unit.o"
 LIBRARY = "library.so"

@@ -8,8 +8,7 @@ from random import Random
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.core.unit import HOPPER, Capability, Unit
-from cuda_cookbook.core.variant import OLDEST_CAPABILITY, Variant
+from cuda_cookbook.core.variant import HOPPER, OLDEST_CAPABILITY, Capability, Unit, Variant
 
 # Enough to meet a config that one draw in a few hundred needs.
 _DRAWS = 4000

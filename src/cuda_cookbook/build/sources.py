@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.flags import kernel_flags
+from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.paths import CSRC
-from cuda_cookbook.core.unit import Unit
+from cuda_cookbook.core.variant import Unit
 
 _INCLUDE = re.compile(
     rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include\b[ \t]*(?:["<](.+?)[">]|(\w+))', re.M

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.flags import SHIM_FLAGS, architecture, kernel_flags
 from cuda_cookbook.build.ninja import LIBRARY, OBJECT, Steps
 from cuda_cookbook.build.sources import digest, unit_digest
@@ -14,8 +13,9 @@ from cuda_cookbook.build.toolchain import (
     find_nvcc,
     package_folders,
 )
+from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.paths import CSRC
-from cuda_cookbook.core.unit import Unit
+from cuda_cookbook.core.variant import Unit
 
 SHIM_SOURCE = CSRC / "shim" / "shim.cpp"
 

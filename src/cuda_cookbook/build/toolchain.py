@@ -12,7 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from cuda_cookbook.build.errors import BuildError
+from cuda_cookbook.core.errors import BuildError
 
 OLDEST_NVCC = (12, 5)
 _GET_NVCC = 'install the CUDA toolkit, or NVIDIA\'s wheel with `pip install ".[nvcc]"` in a clone'

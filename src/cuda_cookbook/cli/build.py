@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from cuda_cookbook.build.builder import BuildError, Built, build_shim, try_build
+from cuda_cookbook.build.builder import Built, build_shim, try_build
 from cuda_cookbook.build.cache import export
 from cuda_cookbook.build.flags import architecture
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
@@ -12,11 +12,10 @@ from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.core.errors import CookbookError, UnavailableError
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Recipe, selects
-from cuda_cookbook.core.unit import Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.harness.check.generate import random_cases
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 

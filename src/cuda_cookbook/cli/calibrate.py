@@ -7,7 +7,7 @@ from pathlib import Path
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import check_out
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import RECEIPTS, WORK
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.calibration import PARTS

@@ -9,7 +9,7 @@ from pathlib import Path
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.files.text import DocumentError, write_atomically
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.results.gate.comparison import Comparison, Row, compare
 from cuda_cookbook.results.gate.reading import read_side
 from cuda_cookbook.results.report.figures import Table

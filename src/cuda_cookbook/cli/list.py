@@ -6,8 +6,7 @@ from typing import Any
 
 from cuda_cookbook.cli.command import Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.core.params import Params
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names

@@ -10,8 +10,7 @@ from cuda_cookbook.cli.main import build_parser
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.files.text import write_atomically
-from cuda_cookbook.core.params import Params
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.paths import RECEIPTS, WORK
 from cuda_cookbook.core.recipe import Recipe
 from cuda_cookbook.ops.registry import built_in_recipe

@@ -15,7 +15,7 @@ from cuda_cookbook.cli.budget_table import budget_text
 from cuda_cookbook.cli.command import Exit
 from cuda_cookbook.core.errors import INTERRUPTED, CookbookError
 from cuda_cookbook.core.files.text import write_atomically
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.pipeline import layout
 from cuda_cookbook.harness.pipeline.budget import read_spending
 from cuda_cookbook.ops.registry import built_in_recipe

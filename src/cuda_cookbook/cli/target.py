@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cuda_cookbook.build.builder import build
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.plan import default_architectures
 from cuda_cookbook.build.toolchain import find_nvcc
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
-from cuda_cookbook.core.errors import CookbookError, UnavailableError
-from cuda_cookbook.core.params import Params
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
+from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
-from cuda_cookbook.core.unit import HOPPER, Capability, Unit
+from cuda_cookbook.core.variant import HOPPER, Capability, Unit
 from cuda_cookbook.harness.contenders.load import load_recipe
 from cuda_cookbook.harness.machine import describe_machine, resolve_device
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from cuda_cookbook.core.recipe import Baseline, Recipe
-from cuda_cookbook.core.unit import Config
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import Config, Variant
 
 ContenderKind = Literal["variant", "baseline", "candidate"]
 

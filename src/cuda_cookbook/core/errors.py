@@ -1,4 +1,4 @@
-"""Private: the errors whose message is meant for the user."""
+"""The errors whose message is meant for the user."""
 
 INTERRUPTED = 130  # the exit code that a shell gives after Ctrl-C
 
@@ -13,3 +13,7 @@ class UnavailableError(CookbookError):
 
 class UnsupportedError(CookbookError):
     """A kernel or baseline does not take these arguments. It is skipped, never timed."""
+
+
+class BuildError(CookbookError):
+    """The first line names the cause; the compiler's own messages follow."""

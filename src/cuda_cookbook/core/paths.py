@@ -1,4 +1,4 @@
-"""Private: where the shipped sources and the generated files are."""
+"""Where the shipped sources and the generated files are."""
 
 from pathlib import Path
 

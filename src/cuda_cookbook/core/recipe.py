@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cuda_cookbook.core import declaration as public
@@ -11,11 +14,11 @@ from cuda_cookbook.core.declaration import Case as Case
 from cuda_cookbook.core.declaration import Draw as Draw
 from cuda_cookbook.core.declaration import Implementation as Implementation
 from cuda_cookbook.core.declaration import Value as Value
+from cuda_cookbook.core.paths import PACKAGE
 
 if TYPE_CHECKING:
     from cuda_cookbook.core.params import Params
-    from cuda_cookbook.core.unit import Capability, Unit
-    from cuda_cookbook.core.variant import Variant
+    from cuda_cookbook.core.variant import Capability, Unit, Variant
 
 
 @dataclass(frozen=True)
@@ -96,3 +99,20 @@ class Recipe(public.Recipe):
 
 def selects(names_or_tags: Sequence[str] | None, case: Case) -> bool:
     return names_or_tags is None or not {case.name, *case.tags}.isdisjoint(names_or_tags)
+
+
+@dataclass(frozen=True)
+class Lazy:
+    module: str  # relative to cuda_cookbook, such as "ops.add.reference"
+    name: str
+
+    @property
+    def file(self) -> Path:
+        return PACKAGE / f"{self.module.replace('.', '/')}.py"
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        return getattr(import_module(f"cuda_cookbook.{self.module}"), self.name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)

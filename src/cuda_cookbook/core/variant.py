@@ -1,10 +1,34 @@
-"""A variant: one of our kernels, and the one idea that it adds to its parent."""
+"""A variant is one of our kernels, and the one idea that it adds to its parent. A unit is a build."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from cuda_cookbook.core.paths import CSRC
-from cuda_cookbook.core.unit import HOPPER, Capability, Config, Unit, freeze
+
+Config = Mapping[str, int | str]
+Capability = tuple[int, int]
+
+HOPPER: Capability = (9, 0)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What is compiled at one time: one source file, one config, one architecture."""
+
+    source: Path
+    # Sorted (name, value) pairs; ("head_dim", 64) reaches the source as -DHEAD_DIM=64.
+    config: tuple[tuple[str, int | str], ...]
+    capability: Capability
+    fast_math: bool = False
+    # In a tuned unit, a spill or a serialised wgmma fails the build.
+    tuned: bool = False
+
+
+def freeze(config: Config) -> tuple[tuple[str, int | str], ...]:
+    return tuple(sorted((k, int(v) if isinstance(v, bool) else v) for k, v in config.items()))
+
 
 CatalogueEntry = Literal["occupancy", "tensor-cores", "bank-conflicts", "unrolling", "cp-async"]
 

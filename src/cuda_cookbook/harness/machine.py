@@ -1,4 +1,4 @@
-"""Private: which device to use, and what a receipt says about it."""
+"""Which device to use, and what a receipt says about it."""
 
 import platform
 import re
@@ -6,9 +6,8 @@ from functools import cache
 
 import pynvml
 
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.toolchain import find_nvcc
-from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
 from cuda_cookbook.harness import nvml
 from cuda_cookbook.results.receipts.common import Machine
 

@@ -1,4 +1,4 @@
-"""Private: asks NVML for one thing at a time, so that a gap costs a field and not the run."""
+"""Asks NVML for one thing at a time, so that a gap costs a field and not the run."""
 
 from collections.abc import Callable
 from functools import cache

@@ -6,8 +6,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from cuda_cookbook.core.recipe import Case, Draw, Value
-from cuda_cookbook.core.unit import Capability, Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import Capability, Unit, Variant
 
 if TYPE_CHECKING:
     from torch import Tensor

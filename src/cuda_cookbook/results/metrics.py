@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cuda_cookbook.core.unit import HOPPER, Capability
+from cuda_cookbook.core.variant import HOPPER, Capability
 from cuda_cookbook.results.receipts.profile import Metrics
 
 _OF_PEAK = "avg.pct_of_peak_sustained_elapsed"

@@ -10,11 +10,11 @@ from struct import Struct
 
 import torch
 
-from cuda_cookbook.build.builder import BuildError, build, build_shim
+from cuda_cookbook.build.builder import build, build_shim
 from cuda_cookbook.build.flags import OLDEST_TORCH
 from cuda_cookbook.build.targets import KernelTarget
-from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.unit import Capability, Unit
+from cuda_cookbook.core.errors import BuildError, CookbookError
+from cuda_cookbook.core.variant import Capability, Unit
 
 Tensors = Sequence[torch.Tensor | None]
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from cuda_cookbook.build.errors import BuildError
-from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.errors import BuildError, UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.runtime.fallback import before_fallback, strict
 from cuda_cookbook.runtime.launching import ELEMENTS

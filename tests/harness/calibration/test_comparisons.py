@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.calibration.comparisons import compare_many
 
 

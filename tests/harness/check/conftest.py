@@ -1,6 +1,6 @@
 import pytest
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Case, Recipe
 
 

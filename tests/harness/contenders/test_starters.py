@@ -4,7 +4,7 @@ import re
 import pytest
 
 from cuda_cookbook.core.contender import Contender, RecipeRef
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
 from cuda_cookbook.harness.check.generate import Depth
 from cuda_cookbook.harness.check.run import fuzz

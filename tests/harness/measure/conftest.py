@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from cuda_cookbook.core.contender import Contender, RecipeRef
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 
 RECIPE = """
 import os, time, torch

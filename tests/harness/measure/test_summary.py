@@ -1,7 +1,7 @@
 import pytest
 
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.measure.cautions import cautions
 from cuda_cookbook.harness.measure.entry import Entry, key_of
 from cuda_cookbook.harness.measure.gpu_state import merge_gpu_states

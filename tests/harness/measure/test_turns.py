@@ -1,5 +1,5 @@
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.measure.entry import Entry
 from cuda_cookbook.harness.measure.schedule import Probe, pace_for

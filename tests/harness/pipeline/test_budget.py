@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cuda_cookbook.cli.budget_table import budget_text
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.pipeline.budget import (
     BUDGET_S,
     read_spending,

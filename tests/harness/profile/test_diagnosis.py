@@ -1,6 +1,6 @@
 import pytest
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.profile.diagnosis import Call, diagnose
 from cuda_cookbook.harness.profile.pages import CALL_RANGE, parse_raw_page
 from cuda_cookbook.harness.profile.summary import summarise

@@ -1,7 +1,7 @@
 import pytest
 
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.profile.plan import usual_cases
 from cuda_cookbook.ops.registry import built_in_recipe
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from cuda_cookbook.core.contender import Contender, RecipeRef
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.sweep.job import Job
 from cuda_cookbook.harness.sweep.local import LocalRunner
 from cuda_cookbook.ops.registry import built_in_recipe

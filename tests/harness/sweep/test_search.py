@@ -6,7 +6,7 @@ import pytest
 
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.sweep.grid import parse_grid
 from cuda_cookbook.harness.sweep.ranking import is_clear_win, rank
 from cuda_cookbook.harness.sweep.search import Sweep, run_sweep

@@ -5,7 +5,7 @@ import torch
 
 import cuda_cookbook as cc
 from cuda_cookbook.build.builder import build
-from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, unit_for
 

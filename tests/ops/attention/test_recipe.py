@@ -5,8 +5,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from cuda_cookbook.core.errors import UnsupportedError
-from cuda_cookbook.core.params import Grid
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import Grid, load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.ops.attention import launch

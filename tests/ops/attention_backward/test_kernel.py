@@ -6,7 +6,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import cuda_cookbook as cc
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge

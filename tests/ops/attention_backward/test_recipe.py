@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors
 from cuda_cookbook.harness.check.judge import expect, judge

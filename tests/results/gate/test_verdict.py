@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import DEFAULT_PARAMS
 from cuda_cookbook.results.gate.ranks import rank_test
 from cuda_cookbook.results.gate.timings import Timings

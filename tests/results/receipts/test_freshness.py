@@ -4,7 +4,7 @@ from importlib.util import find_spec
 import pytest
 
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 from cuda_cookbook.results.receipts.freshness import METHOD_PACKAGES, hashes
 

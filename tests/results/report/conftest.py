@@ -11,7 +11,7 @@ import pytest
 
 from cuda_cookbook.cli import main
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
 from cuda_cookbook.harness.contenders.load import units
 from cuda_cookbook.harness.profile.pages import Launch

@@ -2,10 +2,11 @@
 
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from cuda_cookbook.core.files.text import DocumentError
 
@@ -48,3 +49,18 @@ def _describe(fault: Mapping[str, Any]) -> str:
     if message.startswith("Input "):
         return f"{key} {message.removeprefix('Input ')}, not {found}"
     return f"{key}: {message}"
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value)
+        with suppress(ValueError):
+            return float(value)
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_as_number)]
+Real = Annotated[float, BeforeValidator(_as_number)]

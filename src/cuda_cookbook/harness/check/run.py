@@ -15,7 +15,7 @@ from cuda_cookbook.core.contender import (
 )
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
-from cuda_cookbook.core.unit import Capability, Unit
+from cuda_cookbook.core.variant import Capability, Unit
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases
 from cuda_cookbook.harness.check.sanitize import TOOLS, Tool, find_sanitizer, sanitize
 from cuda_cookbook.harness.check.session import CannotLoad, Session

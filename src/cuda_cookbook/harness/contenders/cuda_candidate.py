@@ -13,9 +13,8 @@ from typing import Any
 import torch
 
 from cuda_cookbook.core.errors import UnsupportedError
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Arguments, Recipe
-from cuda_cookbook.core.unit import Config, Unit, freeze
+from cuda_cookbook.core.recipe import Arguments, Lazy, Recipe
+from cuda_cookbook.core.variant import Config, Unit, freeze
 from cuda_cookbook.harness.check.inputs import map_tensors
 from cuda_cookbook.harness.check.tolerance import run_yardstick
 from cuda_cookbook.runtime import kernel

@@ -9,7 +9,7 @@ from cuda_cookbook.build.builder import BuildError, build
 from cuda_cookbook.build.flags import architecture
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.paths import CSRC
-from cuda_cookbook.core.unit import HOPPER, Unit
+from cuda_cookbook.core.variant import HOPPER, Unit
 from cuda_cookbook.harness.profile.ncu import explain_refusal, find_ncu
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.unit import freeze
+from cuda_cookbook.core.variant import freeze
 from cuda_cookbook.harness.measure.schedule import Pace, Sample
 from cuda_cookbook.results.receipts.bench import GpuState
 from cuda_cookbook.results.receipts.common import Check

@@ -19,7 +19,7 @@ from cuda_cookbook.core.errors import UnavailableError
 from cuda_cookbook.core.files.text import write_atomically
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Recipe
-from cuda_cookbook.core.unit import Capability
+from cuda_cookbook.core.variant import Capability
 from cuda_cookbook.harness.check.sanitize import find_sanitizer
 from cuda_cookbook.harness.environment.finding import Finding
 from cuda_cookbook.harness.pipeline.layout import MACHINE, MEASUREMENTS, fingerprint_file

@@ -8,7 +8,7 @@ from cuda_cookbook.core.contender import Contender, RecipeRef, baseline_of, vari
 from cuda_cookbook.core.errors import UnavailableError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
-from cuda_cookbook.core.unit import Capability
+from cuda_cookbook.core.variant import Capability
 from cuda_cookbook.harness.contenders.load import load_recipe, units
 from cuda_cookbook.harness.machine import describe_machine
 from cuda_cookbook.harness.profile.job import Job, Problem, Task

@@ -8,7 +8,7 @@ from threading import Lock, Thread
 from cuda_cookbook.build.builder import BuildError, try_build
 from cuda_cookbook.build.toolchain import find_nvcc
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.unit import Unit
+from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.contenders.load import load_recipe, units
 from cuda_cookbook.harness.machine import describe_machine

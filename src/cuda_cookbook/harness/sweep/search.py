@@ -13,7 +13,7 @@ from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import CSRC, WORK
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.core.unit import HOPPER
+from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.harness.contenders.load import load_recipe
 from cuda_cookbook.harness.sweep.grid import Overrides
 from cuda_cookbook.harness.sweep.job import Job, Point, Stage

@@ -1,7 +1,6 @@
 """`a + b`: the first kernel, and the size from which a GPU pays."""
 
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Baseline, Kernels, Recipe
+from cuda_cookbook.core.recipe import Baseline, Kernels, Lazy, Recipe
 from cuda_cookbook.ops.add.variants import VARIANTS
 from cuda_cookbook.ops.elements import (
     EDGE_CASES,

@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
-from cuda_cookbook.build.errors import BuildError
+from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.call import Call, head_count, on_four_axes
 from cuda_cookbook.ops.attention.launch import ELEMENTS, kernel_for, problem_of

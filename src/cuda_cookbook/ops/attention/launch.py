@@ -5,8 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from cuda_cookbook.core.unit import HOPPER
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import HOPPER, Variant
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, stores_scores, unit_for
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load

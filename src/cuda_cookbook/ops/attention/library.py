@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.build.errors import BuildError
-from cuda_cookbook.core.errors import CookbookError, UnsupportedError
+from cuda_cookbook.core.errors import BuildError, CookbookError, UnsupportedError
 from cuda_cookbook.ops.attention import launch
 from cuda_cookbook.ops.attention.choice import build_failure, variant_on
 from cuda_cookbook.ops.attention.pytorch import pytorch_gradients

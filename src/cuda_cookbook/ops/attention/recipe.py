@@ -2,10 +2,8 @@
 
 from importlib.util import find_spec
 
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe
-from cuda_cookbook.core.unit import Capability, Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
+from cuda_cookbook.core.variant import Capability, Unit, Variant
 from cuda_cookbook.ops.attention.cases import all_cases
 from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of, random_config
 from cuda_cookbook.ops.attention.variants import VARIANTS, refusal, unit_for

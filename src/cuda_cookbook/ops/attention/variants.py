@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.core.unit import Capability, Config, Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import Capability, Config, Unit, Variant
 from cuda_cookbook.ops.attention.hopper import HOPPER_RUNGS, tiling
 from cuda_cookbook.ops.attention.problem import Problem
 

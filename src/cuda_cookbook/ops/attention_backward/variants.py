@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.core.unit import HOPPER, Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import HOPPER, Unit, Variant
 from cuda_cookbook.ops.attention.problem import Problem
 
 _THREE_PASSES = Variant(

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
-from cuda_cookbook.core.unit import HOPPER
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.variant import HOPPER, Variant
 from cuda_cookbook.ops.matmul.variants import (
     MMA_SYNC,
     WGMMA_TF32,

@@ -2,10 +2,8 @@
 
 from random import Random
 
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe, Value
-from cuda_cookbook.core.unit import Capability, Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
+from cuda_cookbook.core.variant import Capability, Unit, Variant
 from cuda_cookbook.ops.matmul.variants import VARIANTS, config_for, reads_any_layout, tiling
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
 

@@ -1,7 +1,6 @@
 """Adding 1 again and again: what a launch costs, and the ways round it."""
 
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
 from cuda_cookbook.ops.overhead.variants import VARIANTS
 
 REFERENCE = "ops.overhead.reference"

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe
-from cuda_cookbook.core.unit import Capability, Unit
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
+from cuda_cookbook.core.variant import Capability, Unit, Variant
 from cuda_cookbook.ops.add.variants import VECTOR_LOADS as VECTOR_ADD
 from cuda_cookbook.ops.elements import (
     EDGE_CASES,

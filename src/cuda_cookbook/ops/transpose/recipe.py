@@ -1,7 +1,6 @@
 """`x.T.contiguous()`: coalescing and bank conflicts, with no arithmetic in the way."""
 
-from cuda_cookbook.core.lazy import Lazy
-from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Recipe
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
 from cuda_cookbook.ops.elements import (
     EDGE_CASES,
     draw_matrix,

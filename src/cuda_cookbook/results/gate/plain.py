@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from cuda_cookbook.core.files.numbers import Integer, Real
 from cuda_cookbook.core.files.text import DocumentError
-from cuda_cookbook.core.files.validation import validate
+from cuda_cookbook.core.files.validation import Integer, Real, validate
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.statistics import Estimate
 from cuda_cookbook.results.gate.side import Entry, Side

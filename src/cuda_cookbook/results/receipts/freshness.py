@@ -10,14 +10,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from cuda_cookbook.build.errors import BuildError
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.core.contender import Contender, baseline_of, variant_of
-from cuda_cookbook.core.lazy import Lazy
+from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import PACKAGE
-from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.core.unit import Capability, Unit, freeze
+from cuda_cookbook.core.recipe import Case, Lazy, Recipe
+from cuda_cookbook.core.variant import Capability, Unit, freeze
 from cuda_cookbook.results.receipts.common import Hashes, Value
 from cuda_cookbook.results.receipts.digest import code_digest, digest, imported_modules
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from cuda_cookbook.core.params_load import load_params
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.ops.attention.recipe import RECIPE
 from cuda_cookbook.results.report.site.changes import code_change
 

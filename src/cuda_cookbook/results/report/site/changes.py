@@ -7,11 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cuda_cookbook.build.sources import include_closure
-from cuda_cookbook.core.lazy import Lazy
 from cuda_cookbook.core.paths import CSRC
-from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.core.unit import HOPPER, Config
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.recipe import Case, Lazy, Recipe
+from cuda_cookbook.core.variant import HOPPER, Config, Variant
 from cuda_cookbook.results.report.markdown import escape, fenced
 from cuda_cookbook.results.report.site.excerpts import block, split_opening_comment
 
