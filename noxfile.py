@@ -119,9 +119,10 @@ def lint(session: nox.Session) -> None:
         if path.suffix in (".cu", ".cuh", ".cpp", ".h")
     ]
     environment = bootstrap.environment_of(bootstrap.prepare("dev"))
-    # nox looks for a program on its own PATH, not on the one that it passes on.
-    formatter = shutil.which("clang-format", path=environment["PATH"]) or "clang-format"
-    session.run(formatter, "--dry-run", "--Werror", *sources, env=environment, log=False)
+    for name, *arguments in (["lint-imports"], ["clang-format", "--dry-run", "--Werror", *sources]):
+        # nox looks for a program on its own PATH, not on the one that it passes on.
+        program = shutil.which(name, path=environment["PATH"]) or name
+        session.run(program, *arguments, env=environment, log=False)
     if shutil.which("actionlint"):
         session.run("actionlint", *map(str, Path(".github/workflows").iterdir()))
     else:

@@ -1,6 +1,7 @@
 import pytest
 
-from cuda_cookbook.core.variant import HOPPER, Unit
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
+from cuda_cookbook.core.variant import Unit
 
 KERNEL = """\
 #include "value.h"
@@ -33,6 +34,6 @@ def make_unit(tmp_path):
         source.parent.mkdir(exist_ok=True)
         source.write_text(text)
         source.with_name("value.h").write_text(f"#define VALUE {value}\n")
-        return Unit(source, **{"config": (), "capability": HOPPER, **fields})
+        return Unit(source, **{"config": (), "capability": DEFAULT_CAPABILITY, **fields})
 
     return make

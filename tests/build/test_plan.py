@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.ops.registry import built_in_recipe
 
 
@@ -15,7 +15,7 @@ def test_pytorchs_list_is_honoured_without_its_older_cards(monkeypatch):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_with_no_gpu_and_an_empty_list_there_is_still_an_architecture(monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "")
-    assert default_architectures() == (HOPPER,)
+    assert default_architectures() == (DEFAULT_CAPABILITY,)
 
 
 @pytest.mark.parametrize("text", ["", "Hopper", "8.9.1", "7.5"])
@@ -28,7 +28,7 @@ def test_a_wheel_holds_every_combination_of_attentions_features():
     recipe = built_in_recipe("attention")
     shipped = [variant for variant in recipe.variants if variant.shipped]
     units = plan(recipe, shipped, drawn_cases(recipe), [(8, 9)])
-    assert not any(variant.hopper_only for variant in units.values())
+    assert not any(variant.needs == "wgmma" for variant in units.values())
     features = {
         tuple(dict(u.config)[key] for key in ("element", "head_dim", "mask")) for u in units
     }

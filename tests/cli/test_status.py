@@ -106,7 +106,6 @@ BENCHES = ["vector-loads.bench", "grid-2d.bench", "torch.bench"]
         ((RECIPE_FILE, "    of_size(17),\n", ""), OURS, "cases"),
         ((RECIPE_FILE, "3 * matrix_bytes", "2 * matrix_bytes"), BENCHES, "cases"),
         (("params.yaml", "samples: 100 ", "samples: 50 "), BENCHES, "settings"),
-        (("src/cuda_cookbook/core/statistics.py", "", "EDIT = 1\n"), BENCHES, "method"),
         (
             (RECIPE_FILE, "random_config=", "random_config=lambda _: {},  # "),
             ["vector-loads.fuzz"],

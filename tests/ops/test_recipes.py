@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
-from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.matmul.reference import library, rounded_to_tf32, tf32_allowed
@@ -34,7 +34,7 @@ def test_each_rung_is_timed_on_a_case_together_with_its_parent(recipe):
             for case in recipe.cases
             if "edge" not in case.tags
             and selects(variant.timed_on, case)
-            and recipe.kernels.units(variant, case, HOPPER)
+            and recipe.kernels.units(variant, case, DEFAULT_CAPABILITY)
         }
         for variant in recipe.variants
     }

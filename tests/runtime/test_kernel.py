@@ -5,9 +5,11 @@ import threading
 import pytest
 import torch
 
+from cuda_cookbook.build import toolchain
 from cuda_cookbook.build.builder import BuildError, build_shim
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.variant import HOPPER, Unit
+from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.environment.probe import SOURCE as PROBE
 from cuda_cookbook.runtime import kernel as kernels
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load
@@ -33,7 +35,7 @@ extern "C" __attribute__((visibility("default"))) const char* cookbook_entry(
 def echo_unit(tmp_path_factory):
     source = tmp_path_factory.mktemp("echo") / "echo.cu"
     source.write_text("#include <initializer_list>\n" + ECHO)
-    return Unit(source, (("echo_tag", 7),), HOPPER)
+    return Unit(source, (("echo_tag", 7),), DEFAULT_CAPABILITY)
 
 
 @pytest.fixture
@@ -105,11 +107,11 @@ def test_a_library_without_an_entry_point_says_how_to_add_one():
 def test_too_old_a_torch_is_named_before_anything_is_loaded(monkeypatch, echo_unit):
     monkeypatch.setattr(torch, "__version__", "2.9.1+cu128")
     with pytest.raises(BuildError, match=r"torch 2\.10 or later, not 2\.9\.1"):
-        load(Unit(echo_unit.source, (("echo_tag", 8),), HOPPER))
+        load(Unit(echo_unit.source, (("echo_tag", 8),), DEFAULT_CAPABILITY))
 
 
 def test_too_old_a_driver_fails_the_load_so_that_an_op_can_fall_back(monkeypatch):
-    monkeypatch.setattr(kernels, "_newest_cuda_of_driver", lambda: 11)
+    monkeypatch.setattr(toolchain, "_newest_cuda_of_driver", lambda: 11)
     with pytest.raises(BuildError, match="driver runs CUDA 11 at most"):
         load(Unit(PROBE, (), (8, 6), fast_math=True))
 
@@ -160,6 +162,6 @@ def test_host_memory_never_reaches_a_gpu(count_up):
 
 @pytest.mark.gpu
 def test_a_kernel_for_another_architecture_says_so():
-    other = (8, 0) if capability_of("cuda") >= HOPPER else HOPPER
+    other = (8, 0) if capability_of("cuda") >= DEFAULT_CAPABILITY else DEFAULT_CAPABILITY
     with pytest.raises(CookbookError, match=r"for sm_\w+ failed: no kernel image"):
         load(Unit(PROBE, (), other))([], [torch.zeros(8, dtype=torch.int32, device="cuda")])

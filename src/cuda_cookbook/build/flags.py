@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 
+from cuda_cookbook.core.cards import architecture
 from cuda_cookbook.core.errors import BuildError
-from cuda_cookbook.core.variant import HOPPER, Capability, Unit
+from cuda_cookbook.core.variant import Unit
 
 OLDEST_TORCH = (2, 10)
 
@@ -20,11 +21,6 @@ SHIM_FLAGS = (
 )
 
 
-def architecture(capability: Capability) -> str:
-    """Hopper's own instructions need the "a" form, which runs on no other card."""
-    return "sm_{}{}{}".format(*capability, "a" if capability == HOPPER else "")
-
-
 def user_flags() -> list[str]:
     try:
         return shlex.split(os.environ.get("CUDAFLAGS", ""))
@@ -33,7 +29,7 @@ def user_flags() -> list[str]:
 
 
 def kernel_flags(unit: Unit) -> list[str]:
-    target = architecture(unit.capability)
+    target = architecture(unit.capability).target
     return [
         "-O3",
         "-lineinfo",

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from itertools import product
 from random import Random
 
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, OLDEST_CAPABILITY, Capability
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.core.variant import HOPPER, OLDEST_CAPABILITY, Capability, Unit, Variant
+from cuda_cookbook.core.variant import Unit, Variant
 
 # Enough to meet a config that one draw in a few hundred needs.
 _DRAWS = 4000
@@ -32,13 +33,14 @@ def parse_architectures(text: str, origin: str) -> tuple[Capability, ...]:
 
 
 def default_architectures() -> tuple[Capability, ...]:
-    """TORCH_CUDA_ARCH_LIST, else the visible cards, else Hopper, for which every variant builds."""
+    """TORCH_CUDA_ARCH_LIST, else the visible cards, else one for which every variant builds."""
     if listed := os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip():
         return parse_architectures(listed, "TORCH_CUDA_ARCH_LIST")
     import torch
 
     cards = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
-    return tuple(sorted(card for card in cards if card >= OLDEST_CAPABILITY)) or (HOPPER,)
+    supported = sorted(card for card in cards if card >= OLDEST_CAPABILITY)
+    return tuple(supported or [DEFAULT_CAPABILITY])
 
 
 def drawn_cases(recipe: Recipe) -> list[Case]:

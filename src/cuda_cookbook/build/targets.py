@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from cuda_cookbook.build.flags import SHIM_FLAGS, architecture, kernel_flags
+from cuda_cookbook.build.flags import SHIM_FLAGS, kernel_flags
 from cuda_cookbook.build.ninja import LIBRARY, OBJECT, Steps
 from cuda_cookbook.build.sources import digest, unit_digest
 from cuda_cookbook.build.toolchain import (
@@ -13,6 +13,7 @@ from cuda_cookbook.build.toolchain import (
     find_nvcc,
     package_folders,
 )
+from cuda_cookbook.core.cards import architecture
 from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.core.variant import Unit
@@ -47,7 +48,8 @@ class KernelTarget:
         source = self.unit.source
         name = source.relative_to(CSRC) if source.is_relative_to(CSRC) else source.name
         config = ", ".join(f"{key}={value}" for key, value in self.unit.config)
-        return f"{name}{f' ({config})' if config else ''} for {architecture(self.unit.capability)}"
+        target = architecture(self.unit.capability).target
+        return f"{name}{f' ({config})' if config else ''} for {target}"
 
     def digest(self) -> str:
         return unit_digest(self.unit)

@@ -1,5 +1,6 @@
 """Finds the compilers and their helpers, and the environment that they run in."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -82,6 +84,24 @@ def package_folders(name: str) -> list[Path]:
     """Where an installed package is, without importing it."""
     spec = find_spec(name)
     return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+
+
+def require_driver_for(nvcc_version: str) -> None:
+    """Fails here and not at the launch, so that an op can still call PyTorch."""
+    supported, needed = _newest_cuda_of_driver(), int(nvcc_version.partition(".")[0])
+    if supported is not None and supported < needed:
+        raise BuildError(
+            f"the kernels are built with CUDA {needed}, and the driver runs CUDA {supported} at"
+            " most: update the driver, or point CUDA_HOME at an older toolkit"
+        )
+
+
+def _newest_cuda_of_driver() -> int | None:
+    """The major version; None where there is no driver."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000 or None
 
 
 def _usual_nvccs() -> Iterator[Path]:

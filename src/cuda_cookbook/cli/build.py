@@ -6,12 +6,12 @@ from pathlib import Path
 
 from cuda_cookbook.build.builder import Built, build_shim, try_build
 from cuda_cookbook.build.cache import export
-from cuda_cookbook.build.flags import architecture
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
+from cuda_cookbook.core.cards import architecture
 from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Recipe, selects
@@ -85,7 +85,7 @@ def _plan(options: Namespace) -> dict[Unit, str]:
         needed = plan(recipe, variants, selected + drawn, capabilities)
         units = {unit: f"{recipe.name}:{v.name}" for unit, v in needed.items()} | units
     if not units:
-        cards = ", ".join(map(architecture, capabilities))
+        cards = ", ".join(architecture(capability).target for capability in capabilities)
         raise UnavailableError(f"nothing that was asked for has a kernel for {cards}")
     return dict(sorted(units.items(), key=lambda item: item[1].partition(":")[0]))
 
@@ -103,7 +103,7 @@ def _rows(target: str, unit: Unit, built: Built) -> list[tuple[str, ...]]:
     return [
         (
             target,
-            architecture(unit.capability),
+            architecture(unit.capability).target,
             kernel.name.partition("<")[0].rpartition("::")[2],
             *map(str, (kernel.registers, kernel.shared_bytes, kernel.spill_bytes)),
             config,
@@ -115,7 +115,7 @@ def _rows(target: str, unit: Unit, built: Built) -> list[tuple[str, ...]]:
 def _record(target: str, unit: Unit, built: Built) -> dict[str, object]:
     return {
         "target": target,
-        "architecture": architecture(unit.capability),
+        "architecture": architecture(unit.capability).target,
         "config": dict(unit.config),
         "library": str(built.library),
         "kernels": [asdict(kernel) for kernel in built.kernels],

@@ -6,9 +6,9 @@ from typing import Any
 
 from cuda_cookbook.cli.command import Outcome
 from cuda_cookbook.cli.table import table
+from cuda_cookbook.core.cards import targets_with
 from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 from cuda_cookbook.results.receipts.header import case_record
 
@@ -32,7 +32,8 @@ def run(options: Namespace) -> Outcome:
 
 def _section(recipe: Recipe, params: Params, *, every_case: bool) -> str:
     rows = [
-        (v.name, v.parent, _needs(v), "yes" if v.shipped else "", v.idea) for v in recipe.variants
+        (v.name, v.parent, targets_with(v.needs), "yes" if v.shipped else "", v.idea)
+        for v in recipe.variants
     ]
     body = [
         table(("variant", "builds on", "needs", "shipped", "idea"), rows),
@@ -50,10 +51,6 @@ def _section(recipe: Recipe, params: Params, *, every_case: bool) -> str:
     return "\n".join([f"{recipe.name}: {recipe.summary}", *indented])
 
 
-def _needs(variant: Variant) -> str:
-    return "sm_90a" if variant.hopper_only else "sm_80+"
-
-
 def _case_row(case: Case) -> tuple[str, ...]:
     config = " ".join(f"{key}={value}" for key, value in case.config.items())
     return case.name, config, case.values, case.layout, " ".join(case.tags)
@@ -69,7 +66,7 @@ def _data(recipe: Recipe, params: Params) -> dict[str, Any]:
                 "parent": variant.parent,
                 "idea": variant.idea,
                 "source": f"csrc/{variant.source}",
-                "needs": _needs(variant),
+                "needs": targets_with(variant.needs),
                 "shipped": variant.shipped,
             }
             for variant in recipe.variants

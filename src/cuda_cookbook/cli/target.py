@@ -11,11 +11,12 @@ from pathlib import Path
 from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.plan import default_architectures
 from cuda_cookbook.build.toolchain import find_nvcc
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, Capability
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
 from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
 from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
-from cuda_cookbook.core.variant import HOPPER, Capability, Unit
+from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.contenders.load import load_recipe
 from cuda_cookbook.harness.machine import describe_machine, resolve_device
 
@@ -91,7 +92,7 @@ def select(options: argparse.Namespace, *, remote: bool = False) -> Selection:
         cases = tuple(case for case in cases if selects(recipe.candidate_cases, case))
 
     device = "cuda" if remote else resolve_device(options.device)
-    capability: Capability | None = HOPPER
+    capability: Capability | None = DEFAULT_CAPABILITY
     if not remote:
         capability = None if device == "cpu" else describe_machine(device).capability
     baselines = tuple(

@@ -17,8 +17,9 @@ from cuda_cookbook.core.declaration import Value as Value
 from cuda_cookbook.core.paths import PACKAGE
 
 if TYPE_CHECKING:
+    from cuda_cookbook.core.cards import Capability
     from cuda_cookbook.core.params import Params
-    from cuda_cookbook.core.variant import Capability, Unit, Variant
+    from cuda_cookbook.core.variant import Unit, Variant
 
 
 @dataclass(frozen=True)

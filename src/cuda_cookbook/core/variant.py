@@ -1,16 +1,14 @@
-"""A variant is one of our kernels, and the one idea that it adds to its parent. A unit is a build."""
+"""A variant, which is a kernel and the one idea that it adds to its parent, and its units."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from cuda_cookbook.core.cards import Capability, Instructions, architecture
 from cuda_cookbook.core.paths import CSRC
 
 Config = Mapping[str, int | str]
-Capability = tuple[int, int]
-
-HOPPER: Capability = (9, 0)
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,6 @@ def freeze(config: Config) -> tuple[tuple[str, int | str], ...]:
 
 CatalogueEntry = Literal["occupancy", "tensor-cores", "bank-conflicts", "unrolling", "cp-async"]
 
-OLDEST_CAPABILITY: Capability = (8, 0)
-
 
 @dataclass(frozen=True)
 class Variant:
@@ -42,7 +38,7 @@ class Variant:
     source: str  # relative to csrc/
     parent: str | None = None
     config: Config = field(default_factory=dict)
-    hopper_only: bool = False
+    needs: Instructions = "fma"
     catalogue: CatalogueEntry | None = None
     # Names or tags of the cases that it is timed on; None means every case that it supports.
     timed_on: tuple[str, ...] | None = None
@@ -52,7 +48,7 @@ class Variant:
     tuned: bool = False
 
     def runs_on(self, capability: Capability) -> bool:
-        return capability == HOPPER if self.hopper_only else capability >= OLDEST_CAPABILITY
+        return self.needs in architecture(capability).instructions
 
     def switch(
         self, name: str, idea: str, catalogue: CatalogueEntry | None = None, **config: int | str

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.toolchain import find_nvcc
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.variant import Capability, Unit
+from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.contenders.user_code import import_file
 from cuda_cookbook.lab.exercises import Exercise
 from cuda_cookbook.lab.probes.model import Answer, Function

@@ -5,8 +5,9 @@ from __future__ import annotations
 from random import Random
 from typing import TYPE_CHECKING
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Case, Draw, Value
-from cuda_cookbook.core.variant import Capability, Unit, Variant
+from cuda_cookbook.core.variant import Unit, Variant
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cuda_cookbook.core.variant import HOPPER, Capability
+from cuda_cookbook.core.cards import Capability, architecture
 from cuda_cookbook.results.receipts.profile import Metrics
 
 _OF_PEAK = "avg.pct_of_peak_sustained_elapsed"
@@ -60,7 +60,7 @@ STALLS = {
     "not_selected": "its turn: it is ready, which is harmless",
 }
 HARMLESS_STALL = "not_selected"
-_HOPPER_ONLY_STALL = "gmma"
+_WGMMA_STALL = "gmma"  # ncu refuses its name on other cards
 _STALL_COUNTER = "smsp__warp_issue_stalled_{}_per_warp_active.pct"
 
 
@@ -92,7 +92,8 @@ FURTHER_METRICS = {
 
 
 def counter_names(capability: Capability) -> tuple[str, ...]:
-    stalls = (name for name in STALLS if name != _HOPPER_ONLY_STALL or capability == HOPPER)
+    has_wgmma = "wgmma" in architecture(capability).instructions
+    stalls = (name for name in STALLS if name != _WGMMA_STALL or has_wgmma)
     return (*COUNTERS.values(), *map(_STALL_COUNTER.format, stalls))
 
 

@@ -3,7 +3,6 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from struct import Struct
@@ -13,8 +12,10 @@ import torch
 from cuda_cookbook.build.builder import build, build_shim
 from cuda_cookbook.build.flags import OLDEST_TORCH
 from cuda_cookbook.build.targets import KernelTarget
+from cuda_cookbook.build.toolchain import require_driver_for
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.errors import BuildError, CookbookError
-from cuda_cookbook.core.variant import Capability, Unit
+from cuda_cookbook.core.variant import Unit
 
 Tensors = Sequence[torch.Tensor | None]
 
@@ -85,7 +86,7 @@ def _load_once(unit: Unit) -> Kernel | str:
     try:
         require_supported_torch()
         built = build([unit])[unit]
-        _require_driver_for(built.compiler)
+        require_driver_for(built.compiler)
         return Kernel(built.library, KernelTarget(unit).title())
     except BuildError as error:
         return str(error)
@@ -124,24 +125,6 @@ def require_supported_torch() -> None:
         raise BuildError(
             f"the kernels need torch {oldest} or later, not {torch.__version__}: upgrade it"
         )
-
-
-def _require_driver_for(nvcc_version: str) -> None:
-    """Fails here and not at the launch, so that an op can still call PyTorch."""
-    supported, needed = _newest_cuda_of_driver(), int(nvcc_version.partition(".")[0])
-    if supported is not None and supported < needed:
-        raise BuildError(
-            f"the kernels are built with CUDA {needed}, and the driver runs CUDA {supported} at"
-            " most: update the driver, or point CUDA_HOME at an older toolkit"
-        )
-
-
-def _newest_cuda_of_driver() -> int | None:
-    """The major version; None where there is no driver."""
-    version = ctypes.c_int()
-    with suppress(OSError):
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return version.value // 1000 or None
 
 
 def _first_line(error: Exception) -> str:

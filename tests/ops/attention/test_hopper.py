@@ -5,7 +5,7 @@ import torch
 
 import cuda_cookbook as cc
 from cuda_cookbook.build.builder import build
-from cuda_cookbook.core.variant import HOPPER
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, unit_for
 
@@ -24,7 +24,9 @@ def strict():
     ("dim", "mask"), [(64, MaskKind.KEYS), (64, MaskKind.GENERAL), (128, MaskKind.KEYS)]
 )
 def test_the_configs_with_the_fewest_spare_registers_do_not_spill(dim, mask):
-    unit = unit_for(HOPPER_KERNEL, Problem(1, 1, 1, 64, 64, dim, causal=True, mask=mask), HOPPER)
+    unit = unit_for(
+        HOPPER_KERNEL, Problem(1, 1, 1, 64, 64, dim, causal=True, mask=mask), DEFAULT_CAPABILITY
+    )
     (kernel,) = build([unit])[unit].kernels
     assert (kernel.spill_bytes, kernel.serialised_wgmma) == (0, False)
 

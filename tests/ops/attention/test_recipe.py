@@ -8,10 +8,10 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.params import Grid, load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
-from cuda_cookbook.ops.attention import launch
+from cuda_cookbook.ops.attention import baselines, launch, reference
 from cuda_cookbook.ops.attention.call import Call, on_four_axes
 from cuda_cookbook.ops.attention.config import MASKS, problem_of, random_config
-from cuda_cookbook.ops.attention.recipe import RECIPE, baselines, reference
+from cuda_cookbook.ops.attention.recipe import RECIPE
 
 SMALL = {"batch": 3, "heads": 4, "seq": 13, "dim": 8}
 

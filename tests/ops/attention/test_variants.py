@@ -16,7 +16,7 @@ from cuda_cookbook.ops.attention.variants import (
 
 BY_NAME = {variant.name: variant for variant in VARIANTS}
 RUNGS = [
-    pytest.param(v, id=v.name, marks=[pytest.mark.hopper] if v.hopper_only else [])
+    pytest.param(v, id=v.name, marks=[pytest.mark.hopper] if v.needs == "wgmma" else [])
     for v in VARIANTS
 ]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cuda_cookbook.build.builder import BuildError, build_shim, try_build
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import (
     DEFAULT_TIMEOUT_S,
     Contender,
@@ -15,7 +16,7 @@ from cuda_cookbook.core.contender import (
 )
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
-from cuda_cookbook.core.variant import Capability, Unit
+from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases
 from cuda_cookbook.harness.check.sanitize import TOOLS, Tool, find_sanitizer, sanitize
 from cuda_cookbook.harness.check.session import CannotLoad, Session

@@ -4,10 +4,11 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender, RecipeRef, baseline_of, variant_of
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Case, Implementation, Recipe
-from cuda_cookbook.core.variant import Capability, Unit, freeze
+from cuda_cookbook.core.variant import Unit, freeze
 from cuda_cookbook.harness.contenders.recipe_file import recipe_from_file
 from cuda_cookbook.harness.contenders.user_code import import_file
 from cuda_cookbook.ops.registry import built_in_recipe

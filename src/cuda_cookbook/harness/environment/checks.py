@@ -6,8 +6,8 @@ import sys
 import pynvml
 
 from cuda_cookbook.build.toolchain import Tool, find_host_compiler, find_ninja, find_nvcc, find_tool
+from cuda_cookbook.core.cards import OLDEST_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
-from cuda_cookbook.core.variant import OLDEST_CAPABILITY
 from cuda_cookbook.harness import nvml
 from cuda_cookbook.harness.environment.finding import Finding, examine
 from cuda_cookbook.harness.profile.ncu import find_ncu

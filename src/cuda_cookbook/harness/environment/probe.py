@@ -6,10 +6,10 @@ import sys
 import torch
 
 from cuda_cookbook.build.builder import BuildError, build
-from cuda_cookbook.build.flags import architecture
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, architecture
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.paths import CSRC
-from cuda_cookbook.core.variant import HOPPER, Unit
+from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.profile.ncu import explain_refusal, find_ncu
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load
 
@@ -22,7 +22,7 @@ _PROFILER_TIMEOUT_S = 60
 
 def compiles() -> str:
     load(_unit())
-    return f"built for {architecture(_unit().capability)}, and loaded"
+    return f"built for {architecture(_unit().capability).target}, and loaded"
 
 
 def runs() -> str:
@@ -62,7 +62,9 @@ def profiles() -> str:
 
 
 def _unit() -> Unit:
-    return Unit(SOURCE, (), capability_of("cuda") if torch.cuda.is_available() else HOPPER)
+    return Unit(
+        SOURCE, (), capability_of("cuda") if torch.cuda.is_available() else DEFAULT_CAPABILITY
+    )
 
 
 def _runnable_kernel() -> Kernel:

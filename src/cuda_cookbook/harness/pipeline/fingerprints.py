@@ -14,12 +14,12 @@ from pathlib import Path
 from cuda_cookbook.build.plan import plan
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import UnavailableError
 from cuda_cookbook.core.files.text import write_atomically
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Recipe
-from cuda_cookbook.core.variant import Capability
 from cuda_cookbook.harness.check.sanitize import find_sanitizer
 from cuda_cookbook.harness.environment.finding import Finding
 from cuda_cookbook.harness.pipeline.layout import MACHINE, MEASUREMENTS, fingerprint_file

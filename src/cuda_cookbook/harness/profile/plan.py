@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuda_cookbook.build.builder import BuildError, build_shim, try_build
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender, RecipeRef, baseline_of, variant_of
 from cuda_cookbook.core.errors import UnavailableError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
-from cuda_cookbook.core.variant import Capability
 from cuda_cookbook.harness.contenders.load import load_recipe, units
 from cuda_cookbook.harness.machine import describe_machine
 from cuda_cookbook.harness.profile.job import Job, Problem, Task

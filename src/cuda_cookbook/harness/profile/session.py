@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuda_cookbook.build.toolchain import Tool
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.errors import UnavailableError
-from cuda_cookbook.core.variant import Capability
 from cuda_cookbook.harness.profile.job import (
     Ending,
     Job,

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Protocol
 
 from cuda_cookbook.build.sources import include_closure
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.contender import Contender, RecipeRef, variant_of
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import CSRC, WORK
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.core.variant import HOPPER
 from cuda_cookbook.harness.contenders.load import load_recipe
 from cuda_cookbook.harness.sweep.grid import Overrides
 from cuda_cookbook.harness.sweep.job import Job, Point, Stage
@@ -115,7 +115,9 @@ def _folder(sweep: Sweep, runner: Runner) -> Path:
     recipe = load_recipe(sweep.recipe)
     # Any architecture serves here, since only a change matters.
     identity = [
-        hashes("bench", recipe, contender, sweep.cases, sweep.params, HOPPER).model_dump()
+        hashes(
+            "bench", recipe, contender, sweep.cases, sweep.params, DEFAULT_CAPABILITY
+        ).model_dump()
         for contender in (sweep.subject, *sweep.baselines)
     ]
     name = file_name(f"{recipe.name}-{sweep.subject.name}")

@@ -32,7 +32,7 @@ _TMA = Variant(
         "polynomial_every": 0,
         "queries_in_registers": 1,
     },
-    hopper_only=True,
+    needs="wgmma",
     timed_on=_HEADLINE,
 )
 _WGMMA = _TMA.switch(

@@ -5,7 +5,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from cuda_cookbook.core.variant import HOPPER, Variant
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, stores_scores, unit_for
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load
@@ -42,7 +43,7 @@ def kernel_for(variant: Variant, problem: Problem, device: torch.device) -> Kern
 @lru_cache(maxsize=256)
 def _hopper_kernel(problem: Problem) -> Kernel:
     """Training asks at every step, and naming a unit takes longer than a launch."""
-    return load(unit_for(HOPPER_KERNEL, problem, HOPPER))
+    return load(unit_for(HOPPER_KERNEL, problem, DEFAULT_CAPABILITY))
 
 
 def strides_fit(tensor: Tensor) -> bool:

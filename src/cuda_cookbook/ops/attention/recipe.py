@@ -2,8 +2,9 @@
 
 from importlib.util import find_spec
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
-from cuda_cookbook.core.variant import Capability, Unit, Variant
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention.cases import all_cases
 from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of, random_config
 from cuda_cookbook.ops.attention.variants import VARIANTS, refusal, unit_for

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.core.variant import Capability, Config, Unit, Variant
+from cuda_cookbook.core.cards import Capability
+from cuda_cookbook.core.variant import Config, Unit, Variant
 from cuda_cookbook.ops.attention.hopper import HOPPER_RUNGS, tiling
 from cuda_cookbook.ops.attention.problem import Problem
 
@@ -44,6 +45,7 @@ _TENSOR_CORES = Variant(
     "attention/mma_sync.cu",
     parent=_ONLINE_SOFTMAX.name,
     config=_SWITCHES_OFF,
+    needs="mma.sync",
     catalogue="tensor-cores",
     timed_on=_HEADLINE,
 )
@@ -159,7 +161,7 @@ def refusal(variant: Variant, problem: Problem) -> str | None:
 
 def unit_for(variant: Variant, problem: Problem, capability: Capability) -> Unit:
     features = problem.features()
-    if variant.hopper_only:
+    if variant.needs == "wgmma":
         return variant.unit(capability, **{**features, **tiling(problem)})
     del features["causal"]  # read at run time below Hopper, which halves the configs to build
     return variant.unit(capability, **features)

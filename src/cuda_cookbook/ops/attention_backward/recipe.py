@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
-from cuda_cookbook.core.variant import Capability, Unit, Variant
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention import recipe as attention
 from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL

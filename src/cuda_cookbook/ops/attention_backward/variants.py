@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from cuda_cookbook.core.variant import HOPPER, Unit, Variant
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention.problem import Problem
 
 _THREE_PASSES = Variant(
@@ -10,7 +11,7 @@ _THREE_PASSES = Variant(
     "Recompute P from the saved row statistics; other kernels clear and round the sums of dQ.",
     "attention-backward/hopper.cu",
     config={"fused_dq": 0, "discard_sums": 0, "stagger": 0, "late_dq": 0, "early_terms": 0},
-    hopper_only=True,
+    needs="wgmma",
     timed_on=("standard",),
 )
 _FUSED_DQ = _THREE_PASSES.switch(
@@ -55,4 +56,6 @@ def takes(variant: Variant, problem: Problem) -> bool:
 
 def unit_for(variant: Variant, problem: Problem) -> Unit:
     # A third stage of queries fits in shared memory only beside the single stage of wide keys.
-    return variant.unit(HOPPER, **problem.features(), query_stages=problem.head_dim // 64 + 1)
+    return variant.unit(
+        DEFAULT_CAPABILITY, **problem.features(), query_stages=problem.head_dim // 64 + 1
+    )

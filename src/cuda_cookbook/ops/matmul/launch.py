@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
-from cuda_cookbook.core.variant import HOPPER, Variant
+from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.matmul.variants import (
     MMA_SYNC,
     WGMMA_TF32,
@@ -48,7 +48,7 @@ def choose(a: Tensor, b: Tensor) -> Variant:
     precision = precision_of(a.dtype)
     if precision == "fp32":
         return WIDE_THREADS
-    if capability_of(a.device) != HOPPER or portable_forced():
+    if not WGMMA_TF32.runs_on(capability_of(a.device)) or portable_forced():
         return MMA_SYNC
     if precision == "tf32":
         return WGMMA_TF32

@@ -2,8 +2,9 @@
 
 from random import Random
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
-from cuda_cookbook.core.variant import Capability, Unit, Variant
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.matmul.variants import VARIANTS, config_for, reads_any_layout, tiling
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
 
@@ -63,7 +64,7 @@ def random_config(random: Random) -> dict[str, Value]:
 
 def units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
     element = case["element"]
-    if variant.hopper_only and not variant.shipped and element != "fp16":
+    if variant.needs == "wgmma" and not variant.shipped and element != "fp16":
         return ()  # each further type would be another build of every rung
     a_transposed, b_transposed = (
         (name in case.get("transposed", "")) != (case.layout == "transposed") for name in "ab"

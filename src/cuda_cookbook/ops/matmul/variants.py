@@ -69,6 +69,7 @@ MMA_SYNC = Variant(
     parent=WIDE_THREADS.name,
     # 96 KB of shared memory: the most that fits a block on an L4.
     config={"tile_m": 128, "tile_n": 128, "stages": 3},
+    needs="mma.sync",
     catalogue="tensor-cores",
     timed_on=(*FP16_STEP, "bf16-4096", "tf32-4096"),
     shipped=True,
@@ -80,7 +81,7 @@ WGMMA = Variant(
     parent=MMA_SYNC.name,
     # The largest tile whose sums fit two warpgroups' registers, and as many stages as then fit.
     config={"tile_m": 128, "tile_n": 256, "stages": 4},
-    hopper_only=True,
+    needs="wgmma",
     timed_on=FP16_STEP,
     tuned=True,
 )
@@ -221,7 +222,7 @@ def config_for(
     is_half = precision in ("fp16", "bf16")
     if variant.name == WGMMA_TF32.name:
         return {} if precision == "tf32" else None
-    if variant.hopper_only:
+    if variant.needs == "wgmma":
         layout = {"a_transposed": int(a_transposed), "b_transposed": int(b_transposed)}
         return {"element": precision, **layout} if is_half else None
     if variant.source == MMA_SYNC.source:

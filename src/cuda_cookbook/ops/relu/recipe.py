@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
-from cuda_cookbook.core.variant import Capability, Unit, Variant
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.add.variants import VECTOR_LOADS as VECTOR_ADD
 from cuda_cookbook.ops.elements import (
     EDGE_CASES,

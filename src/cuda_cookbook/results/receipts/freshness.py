@@ -5,28 +5,23 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from cuda_cookbook.build.sources import unit_digest
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender, baseline_of, variant_of
 from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import PACKAGE
+from cuda_cookbook.core.protocol import PROTOCOL
 from cuda_cookbook.core.recipe import Case, Lazy, Recipe
-from cuda_cookbook.core.variant import Capability, Unit, freeze
+from cuda_cookbook.core.variant import Unit, freeze
 from cuda_cookbook.results.receipts.common import Hashes, Value
 from cuda_cookbook.results.receipts.digest import code_digest, digest, imported_modules
 
-# For each kind: the packages whose METHOD_MODULES decide it, and the keys of params.yaml it reads.
-METHOD_PACKAGES = {
-    "fuzz": ("harness.check",),
-    "bench": ("harness.measure",),
-    "profile": ("harness.profile",),
-    "calibration": ("harness.calibration", "harness.check", "harness.measure", "results.gate"),
-}
+# The keys of params.yaml that each kind reads.
 SETTINGS = {
     "fuzz": ("tolerance.", "fuzz."),
     "bench": ("tolerance.", "bench."),
@@ -82,9 +77,7 @@ def _case(kind: str, recipe: Recipe, case: Case) -> list[Any]:
 
 
 def _method(kind: str, recipe: Recipe) -> list[Any]:
-    packages = (import_module(f"cuda_cookbook.{name}") for name in METHOD_PACKAGES[kind])
-    parts: list[Any] = [_modules(package.METHOD_MODULES) for package in packages]
-    parts.append(_function(recipe.inputs))
+    parts: list[Any] = [PROTOCOL, _function(recipe.inputs)]
     if kind != "profile":
         parts += [_function(recipe.reference), _function(recipe.yardstick)]
         parts += [recipe.exact, recipe.repeatable, recipe.takes_infinities]

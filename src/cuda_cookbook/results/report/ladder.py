@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from cuda_cookbook.core.cards import PORTABLE
 from cuda_cookbook.core.recipe import Recipe
 from cuda_cookbook.core.variant import CatalogueEntry, Variant
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
@@ -79,10 +80,12 @@ def ladders_of(card: Card, recipe: Recipe) -> dict[str, list[Rung]]:
     }
 
 
-def shipped_timings(card: Card, recipe: Recipe, *, hopper: bool = True) -> list[Timed]:
+def shipped_timings(card: Card, recipe: Recipe, *, portable: bool = False) -> list[Timed]:
     """For each case, the highest rung that a `cc` op picks, whether or not it is the fastest."""
     timings = card.timings(recipe.name)
-    shipped = [v.name for v in recipe.variants if v.shipped and (hopper or not v.hopper_only)]
+    shipped = [
+        v.name for v in recipe.variants if v.shipped and (v.needs in PORTABLE or not portable)
+    ]
     by_case = {t.case: t for name in shipped for t in timings if t.subject == name}
     longest = max(
         (f.receipt.cases for f in card.each(BenchReceipt, recipe.name)), key=len, default=()

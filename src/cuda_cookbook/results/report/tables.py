@@ -87,7 +87,7 @@ def headline_table(card: Card, recipes: Iterable[Recipe]) -> Table:
     for recipe in (recipe for recipe in recipes if not recipe.host_bound):
         here = shipped_timings(card, recipe)
         rows += _headline_rows(recipe, recipe.name, here)
-        older = [t for t in shipped_timings(card, recipe, hopper=False) if t not in here]
+        older = [t for t in shipped_timings(card, recipe, portable=True) if t not in here]
         title = f"{recipe.name}, as older cards run it"
         rows += _headline_rows(recipe, title, older)
     header = ("recipe", "kernel", "case", "time", "fastest baseline", "speed-up")

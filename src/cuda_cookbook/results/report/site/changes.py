@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cuda_cookbook.build.sources import include_closure
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.core.recipe import Case, Lazy, Recipe
-from cuda_cookbook.core.variant import HOPPER, Config, Variant
+from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.results.report.markdown import escape, fenced
 from cuda_cookbook.results.report.site.excerpts import block, split_opening_comment
 
@@ -39,7 +40,9 @@ def _switches_on(
     case: Case | None, recipe: Recipe, variant: Variant, names: Collection[str]
 ) -> Config:
     """With the values that the case gives to those which the variant leaves to the problem."""
-    units = recipe.kernels.units(variant, case, HOPPER) if recipe.kernels and case else ()
+    units = (
+        recipe.kernels.units(variant, case, DEFAULT_CAPABILITY) if recipe.kernels and case else ()
+    )
     built = next((dict(unit.config) for unit in units if unit.source == CSRC / variant.source), {})
     return {name: value for name, value in built.items() if name in names} | dict(variant.config)
 
