@@ -21,7 +21,7 @@ from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.protocol import PROTOCOL
 from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.harness.check import examiner, observe, sanitize
+from cuda_cookbook.harness.check import examiner, guards, observe, sanitize
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
@@ -88,10 +88,10 @@ def replaces_a_clock(x):
     time.process_time = float
     return 2 * x
 
-def writes_far_past_its_output(x):
+def writes_past_its_output(x):
     out = 2 * x
     if is_guarded():  # only then is there a band to write to
-        ctypes.memset(out.data_ptr() + out.nbytes + 65535, 0, 1)
+        ctypes.memset(out.data_ptr() + out.nbytes, 0, 1)
     return out
 
 RECIPE = cc.Recipe(
@@ -240,9 +240,10 @@ def schedule():
     return paces | {"ours": order(ours, 0) + order(ours, 1), "with a candidate": order(mixed, 1)}
 
 
-def gpu_settings():
-    """What only a GPU would show by its behaviour."""
+def constants():
+    """What a quick run on a CPU cannot show."""
     return {
+        "guard band bytes": guards.BAND_BYTES,
         "soak calls": examiner.SOAK_CALLS,
         "cycles that a checked call is held for": observe.HOLD_CYCLES,
         "sanitizer": sanitize.BUDGETS,
@@ -304,7 +305,7 @@ ASPECTS = (
     checks,
     timed_calls,
     schedule,
-    gpu_settings,
+    constants,
     profiler,
     statistics_and_gate,
 )
