@@ -9,11 +9,14 @@ vars:
   - work: .cookbook/pipeline
   - recipes: [attention, attention-backward, matmul, add, relu, transpose, strided-copy, overhead]
 
+# For `dvc params diff` and `dvc exp show`. A setting reaches a stage through its fingerprint.
+params:
+  - params.yaml
+
 stages:
   env:
     cmd: ${stage} env
     always_changed: true
-    deps: [csrc, src, params.yaml]
     outs:
       - ${work}/fingerprints: { cache: false }
 
@@ -24,7 +27,6 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.build.json
         - ${work}/fingerprints/machine.json
-        - src/cuda_cookbook/build
       outs:
         - ${work}/${item}/build.outcome: { cache: false }
 
@@ -35,11 +37,6 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.fuzz.json
         - ${work}/${item}/build.outcome
-        - src/cuda_cookbook/harness/check
-        - src/cuda_cookbook/harness/contenders
-        - src/cuda_cookbook/runtime/kernel.py
-        - src/cuda_cookbook/harness/workers
-      params: [seed, tolerance, fuzz]
       outs:
         - ${work}/${item}/fuzz: { cache: false }
         - ${work}/${item}/fuzz.outcome: { cache: false }
@@ -51,11 +48,6 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.bench.json
         - ${work}/${item}/fuzz.outcome
-        - src/cuda_cookbook/harness/measure
-        - src/cuda_cookbook/harness/contenders
-        - src/cuda_cookbook/runtime/kernel.py
-        - src/cuda_cookbook/harness/workers
-      params: [seed, tolerance, bench]
       outs:
         - ${work}/${item}/bench: { cache: false }
         - ${work}/${item}/bench.outcome: { cache: false }
@@ -67,10 +59,6 @@ stages:
       deps:
         - ${work}/fingerprints/${item}.profile.json
         - ${work}/${item}/fuzz.outcome
-        - src/cuda_cookbook/harness/profile
-        - src/cuda_cookbook/harness/contenders
-        - src/cuda_cookbook/runtime/kernel.py
-      params: [seed, bench.cache]
       outs:
         - ${work}/${item}/profile # cached, for its .ncu-rep
         - ${work}/${item}/profile.outcome: { cache: false }
@@ -106,9 +94,3 @@ stages:
       - src
       - params.yaml
       - zensical.toml
-
-  budget:
-    cmd: ${stage} budget
-    always_changed: true
-    deps:
-      - ${work}/filed

@@ -56,12 +56,6 @@ def test_one_recipe_is_compiled_measured_and_filed_with_no_git_and_no_gpu(clone,
     assert json.loads((clone / f".cookbook/pipeline/filed/{RECIPE}.json").read_text())
 
 
-def test_the_last_stage_says_what_each_stage_took(clone, first_run):
-    done = repro(clone, "--single-item", "budget")
-    assert re.search(rf"^{RECIPE}( +\d+\.\d){{4}}$", done.stdout, re.M), done.stdout
-    assert re.search(r"^matmul( +-){4}$", done.stdout, re.M)
-
-
 def test_an_edit_to_another_recipe_repeats_no_measurement(clone, first_run):
     before = filed(clone)
     append(clone / "src/cuda_cookbook/ops/matmul/reference.py", "EDITED = True")

@@ -7,7 +7,6 @@ from cuda_cookbook.core.paths import WORK
 ROOT = WORK / "pipeline"
 FINGERPRINTS = ROOT / "fingerprints"
 MACHINE = FINGERPRINTS / "machine.json"
-SECONDS = ROOT / "seconds"
 
 MEASUREMENTS = ("fuzz", "bench", "profile")
 
@@ -24,11 +23,6 @@ def receipts_file(stage: str, recipe: str) -> Path:
 def outcome_file(stage: str, recipe: str) -> Path:
     """Holds the same text after every success, so that a later stage need not follow a rerun."""
     return ROOT / recipe / f"{stage}.outcome"
-
-
-def seconds_file(stage: str, recipe: str | None = None) -> Path:
-    """No output of DVC's, since it differs after every run."""
-    return SECONDS / (f"{recipe}.{stage}" if recipe else stage)
 
 
 def summary_file(recipe: str) -> Path:

@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import gc
 import os
-import signal
 import socket
 import struct
 import subprocess
@@ -34,12 +33,18 @@ PR_SET_CHILD_SUBREAPER = 36
 class Nursery:
     """The caller's end."""
 
-    def __init__(self, *, forked: bool = False) -> None:
+    def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         self._lock = threading.Lock()
         self._used = False
+        program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
         with theirs:
-            self._process = _Fork(self._socket, theirs) if forked else _spawn(theirs)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", program, *sys.path],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,  # so that it survives Ctrl-C to clean up
+            )
         atexit.register(self.close)
 
     @property
@@ -72,60 +77,16 @@ class Nursery:
                 raise
 
 
-def _spawn(theirs: socket.socket) -> subprocess.Popen[bytes]:
-    program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-    return subprocess.Popen(
-        [sys.executable, "-c", program, *sys.path],
-        stdin=theirs.fileno(),
-        stdout=subprocess.DEVNULL,
-        start_new_session=True,  # so that it survives Ctrl-C to clean up
-    )
-
-
-class _Fork:
-    """Like `_spawn`, but it keeps what the caller has imported."""
-
-    def __init__(self, ours: socket.socket, theirs: socket.socket) -> None:
-        self._exit_code: int | None = None
-        self._pid = os.fork()
-        if not self._pid:
-            try:
-                os.setsid()
-                ours.close()
-                os.dup2(theirs.fileno(), 0)
-                theirs.close()
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-                serve()
-            finally:
-                os._exit(1)
-
-    def poll(self) -> int | None:
-        return self.wait(os.WNOHANG)
-
-    def kill(self) -> None:
-        if self.poll() is None:
-            os.kill(self._pid, signal.SIGKILL)
-
-    def wait(self, options: int = 0) -> int | None:
-        if self._exit_code is None:
-            pid, status = os.waitpid(self._pid, options)
-            self._exit_code = os.waitstatus_to_exitcode(status) if pid else None
-        return self._exit_code
-
-
 _nursery: Nursery | None = None
 _starting = threading.Lock()
 
 
-def start_nursery(*, forked: bool = False) -> Nursery:
-    """Returns at once. Call it early, and its import of torch runs beside the caller's.
-
-    `forked` is for a caller that has imported torch and done nothing else: no CUDA, no threads.
-    """
+def start_nursery() -> Nursery:
+    """Returns at once. Call it early, and its import of torch runs beside the caller's."""
     global _nursery
     with _starting:
         if _nursery is None or not _nursery.is_running:
-            _nursery = Nursery(forked=forked)
+            _nursery = Nursery()
         return _nursery
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cuda_cookbook.cli import stage_commands
+from cuda_cookbook.cli import stage
 from cuda_cookbook.cli.main import build_parser
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
@@ -17,10 +17,8 @@ def command_of(monkeypatch, tmp_path):
         layout.MACHINE.parent.mkdir(parents=True)
         layout.MACHINE.write_text(json.dumps({"gpu": gpu, "sanitizer": sanitizer}))
         commands = []
-        monkeypatch.setattr(
-            stage_commands.main, "run", lambda command: commands.append(command) or 0
-        )
-        assert stage_commands.measure(kind, recipe) == 0
+        monkeypatch.setattr(stage.main, "run", lambda command: commands.append(command) or 0)
+        assert stage.measure(kind, recipe) == 0
         return commands[0]
 
     return command_of
