@@ -156,8 +156,6 @@ def test_a_name_stays_text_in_the_markdown_table(compare, bench_receipt, tmp_pat
     assert "&#60;b&#62;a&#124;b&#60;/b&#62; &#36;(x)" in row
 
 
-def test_the_gate_imports_neither_torch_nor_scipy_stats():
-    script = (
-        "import sys, cuda_cookbook.cli.compare; print({'torch', 'scipy.stats'} & {*sys.modules})"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+def test_the_gate_imports_no_torch():
+    script = "import sys, cuda_cookbook.cli.compare; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,7 +1,6 @@
 """The two kinds of library, a unit and the shim: how each is named, hashed and compiled."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from cuda_cookbook.build.flags import SHIM_FLAGS, kernel_flags
 from cuda_cookbook.build.ninja import LIBRARY, OBJECT, Steps
@@ -28,16 +27,6 @@ def missing_tool() -> str | None:
     except BuildError as error:
         return str(error)
     return None
-
-
-class Target(Protocol):
-    def title(self) -> str: ...
-
-    def digest(self) -> str: ...
-
-    def compilers(self) -> tuple[Tool, ...]: ...
-
-    def steps(self) -> Steps: ...
 
 
 @dataclass(frozen=True)
@@ -92,3 +81,6 @@ class ShimTarget:
             compile=[host, f"-I{CSRC}", "-isystem", str(torch / "include"), *SHIM_FLAGS],
             link=[host, "-shared", "-s", OBJECT, *libraries, "-o", LIBRARY],
         )
+
+
+Target = KernelTarget | ShimTarget

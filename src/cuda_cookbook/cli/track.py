@@ -30,7 +30,7 @@ def run(options: Namespace) -> Outcome:
     total, added = len({run.key for run in runs}), index_runs(runs)
     if options.ui and not team_uri():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server stops too
-        serve(options.port)
+        serve(options.port, runs)
     return Outcome(
         f"{len(receipts)} receipts make {total} runs in {location()}; {added} are new.",
         {"receipts": len(receipts), "runs": total, "added": added, "index": location()},

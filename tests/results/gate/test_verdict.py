@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import mannwhitneyu
 
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import DEFAULT_PARAMS
-from cuda_cookbook.results.gate.ranks import rank_test
-from cuda_cookbook.results.gate.timings import Timings
+from cuda_cookbook.results.gate.side import Timings
 from cuda_cookbook.results.gate.verdict import compare_cases, overall
 
 DEFAULTS = load_params(DEFAULT_PARAMS)
@@ -25,15 +23,6 @@ def timings(samples):
 
 def judge(new, old):
     return compare_cases([(timings(new), timings(old))], PARAMS.gate)[0]
-
-
-@pytest.mark.parametrize(("shift", "decimals"), [(0, 6), (0.4, 6), (-0.4, 0), (9, 1)])
-def test_the_rank_test_agrees_with_scipy_ties_included(shift, decimals):
-    random = np.random.default_rng(1)
-    new, old = random.normal(shift, 1, 100).round(decimals), random.normal(0, 1, 37).round(decimals)
-    expected, ours = mannwhitneyu(new, old, method="asymptotic"), rank_test(new, old)
-    assert ours.p_value == pytest.approx(expected.pvalue, rel=1e-9, abs=0)
-    assert ours.cliffs_delta == pytest.approx(2 * expected.statistic / (100 * 37) - 1)
 
 
 def test_identical_constant_samples_are_inconclusive():

@@ -1,19 +1,14 @@
 """Text files as editors and shells save them."""
 
-import codecs
 import os
 import uuid
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from cuda_cookbook.core.errors import CookbookError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class DocumentError(CookbookError):
@@ -32,25 +27,10 @@ def read_text(path: Path, limit_bytes: int) -> str:
         raise DocumentError(path, f"cannot be read: {error.strerror}") from None
     if len(data) > limit_bytes:
         raise DocumentError(path, f"is larger than the limit of {limit_bytes // 1024:,} KiB")
-    try:
-        text = _decode(data)
-    except UnicodeDecodeError:
-        raise DocumentError(path, "is truncated, or is not text; save it as UTF-8") from None
-    if "\0" in text:
-        raise DocumentError(path, "holds NUL bytes, so it is not text; save it as UTF-8")
+    decoded = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise DocumentError(path, "is truncated, or is not text; save it as UTF-8")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if data[:2].count(0) == 1:  # UTF-16 with no mark: both formats start with an ASCII character
-        return data.decode("utf-16-le" if data[0] else "utf-16-be")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252")  # what older Windows editors call ANSI
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -12,16 +12,24 @@ MAX_DEPTH = 16
 MAX_NODES = 5000  # with every alias expanded
 
 
+class _DuplicateKey(Exception):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
     """Leaves numbers as text for the schema: YAML 1.1 reads 010 as 8 and 2e-3 as a string."""
 
-
-def _as_text(loader: yaml.SafeLoader, node: Any) -> object:
-    return loader.construct_scalar(node)
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise _DuplicateKey(f"{key.value!r:.80} at line {key.start_mark.line + 1}")
+            seen.add(str(key.value))
+        return node
 
 
 for _tag in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _as_text)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_scalar)
 
 
 def read_yaml(path: Path) -> Any:
@@ -29,12 +37,9 @@ def read_yaml(path: Path) -> Any:
     text = read_text(path, MAX_BYTES).replace("\t", " " * 4).replace("\xa0", " ")
     try:
         _check_limits(path, text)
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        if root is None:
-            return None
-        _check_keys(path, root)
-        return loader.construct_document(root)
+        return yaml.load(text, _Loader)
+    except _DuplicateKey as error:
+        raise DocumentError(path, f"has the duplicate key {error}") from None
     except yaml.MarkedYAMLError as error:
         place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
@@ -66,21 +71,3 @@ def _check_limits(path: Path, text: str) -> None:
             raise DocumentError(
                 path, f"holds more than the limit of {MAX_NODES:,} values, with aliases expanded"
             )
-
-
-def _check_keys(path: Path, root: yaml.Node) -> None:
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, value in node.value:
-                line = key.start_mark.line + 1
-                if not isinstance(key, yaml.ScalarNode):
-                    raise DocumentError(path, f"the key at line {line} is not a name")
-                if key.value in seen:
-                    raise DocumentError(path, f"has the duplicate key {key.value!r} at line {line}")
-                seen.add(key.value)
-                pending.append(value)

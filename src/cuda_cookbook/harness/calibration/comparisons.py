@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.statistics import Samples, percentile
-from cuda_cookbook.results.gate.timings import Timings
+from cuda_cookbook.results.gate.side import Timings
 from cuda_cookbook.results.gate.verdict import compare_cases, overall
 from cuda_cookbook.results.receipts.calibration import Comparisons
 

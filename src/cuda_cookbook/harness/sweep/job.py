@@ -14,7 +14,7 @@ from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.results.receipts.bench import BenchReceipt
 from cuda_cookbook.results.receipts.common import Record, Subject
-from cuda_cookbook.results.receipts.privacy import without_folders
+from cuda_cookbook.results.receipts.store import without_folders
 
 Stage = Literal["search", "final"]
 

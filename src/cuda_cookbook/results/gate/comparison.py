@@ -1,14 +1,33 @@
-"""Two files in, one comparison out."""
+"""Pairs the entries of two files, and says what stands in the way of a verdict."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from cuda_cookbook.core.params import Gate
-from cuda_cookbook.results.gate.matching import Matching, match, same_gpu
 from cuda_cookbook.results.gate.side import Entry, Side
 from cuda_cookbook.results.gate.verdict import CaseVerdict, Verdict, compare_cases, overall
 
 FAILURES_SHOWN = 5
+
+# The plain forms mean fp16 and no mask, whether or not they say so.
+IMPLIED = {
+    "dtype": ("fp16", "float16", "torch.float16", "half"),
+    "causal": (False,),
+    "is_causal": (False,),
+}
+
+MAKERS_WORDS = {"nvidia", "geforce", "tesla", "gpu"}
+WORDS_OF_ANOTHER_MODEL = {"ti", "super", "laptop", "pcie", "nvl", "ada", "mig"}
+
+
+@dataclass(frozen=True)
+class Matching:
+    pairs: tuple[tuple[Entry, Entry], ...]  # (new, old), both timed
+    missing: tuple[Entry, ...]  # the baseline has them and the new file does not
+    by_fastest: bool  # True where one of several contenders had to be chosen
 
 
 @dataclass(frozen=True)
@@ -30,13 +49,13 @@ class Comparison:
 
 
 def compare(new: Side, old: Side, gate: Gate, *, allow_different_gpus: bool = False) -> Comparison:
-    if not (allow_different_gpus or same_gpu(new, old)):
+    if not (allow_different_gpus or _same_gpu(new, old)):
         failure = (
             f"different GPU models: {new.path} is from {new.gpu} and {old.path} from {old.gpu}; "
             "--allow-different-gpus compares them anyway"
         )
         return Comparison((), (failure,), ())
-    matching = match(new, old)
+    matching = _match(new, old)
     timings = [(a.timings, b.timings) for a, b in matching.pairs if a.timings and b.timings]
     rows = tuple(
         Row(b.case if new.is_plain else a.case, _contender(a, b), result)
@@ -77,7 +96,7 @@ def _notes(new: Side, old: Side, matching: Matching, gate: Gate) -> Iterator[str
             yield f"{side.path} holds no variant or candidate, so its baselines are compared."
     if matching.by_fastest:
         yield "The files name no contender in common, so each side's fastest is compared."
-    if not same_gpu(new, old):
+    if not _same_gpu(new, old):
         yield f"The GPUs differ: {new.gpu} against {old.gpu}."
     for a, b in matching.pairs:
         if a.method and b.method and a.method != b.method:
@@ -91,3 +110,63 @@ def _title(entry: Entry) -> str:
 def _contender(new: Entry, old: Entry) -> str | None:
     names = dict.fromkeys(name for name in (new.contender, old.contender) if name)
     return " against ".join(names) or None
+
+
+def _match(new: Side, old: Side) -> Matching:
+    """Contenders pair by name. Where the files share no name, each side's fastest stands in."""
+    loosely = new.is_plain or old.is_plain
+    new_cases, old_cases = (_by_case(side.entries, loosely) for side in (new, old))
+    shared_names = _names(new) & _names(old)
+    pairs: list[tuple[Entry, Entry]] = []
+    missing: list[Entry] = []
+    by_fastest = False
+    for key, olds in old_cases.items():
+        news = new_cases.get(key, [])
+        if not any(recipe == olds[0].recipe for recipe, _ in shared_names):
+            by_fastest |= len(_contenders(news)) > 1 or len(_contenders(olds)) > 1
+            found = [(_fastest(news), _fastest(olds))]
+        else:
+            found = [(_fastest(news, name), _fastest(olds, name)) for name in _contenders(olds)]
+        for new_entry, old_entry in found:
+            if old_entry and not new_entry:
+                missing.append(old_entry)
+            elif old_entry and new_entry and old_entry.timings and new_entry.timings:
+                pairs.append((new_entry, old_entry))
+    return Matching(tuple(pairs), tuple(missing), by_fastest)
+
+
+def _same_gpu(new: Side, old: Side) -> bool:
+    """A file that names no GPU matches any, and a plain file may give a short name: "H100"."""
+    if not (new.gpu and old.gpu):
+        return True
+    ours, theirs = (
+        set(re.findall(r"\w+", gpu.lower())) - MAKERS_WORDS for gpu in (new.gpu, old.gpu)
+    )
+    if (new.is_plain and ours < theirs) or (old.is_plain and theirs < ours):
+        return WORDS_OF_ANOTHER_MODEL.isdisjoint(ours ^ theirs)
+    return ours == theirs
+
+
+def _by_case(entries: Iterable[Entry], loosely: bool) -> dict[str, list[Entry]]:
+    cases = defaultdict(list)
+    for entry in entries:
+        if loosely:
+            config = {k: v for k, v in entry.config.items() if v not in IMPLIED.get(k, ())}
+            key: list[object] = [config, entry.inputs]
+        else:
+            key = [entry.recipe, entry.config, entry.inputs]
+        cases[json.dumps(key, sort_keys=True)].append(entry)
+    return cases
+
+
+def _names(side: Side) -> set[tuple[str | None, str]]:
+    return {(entry.recipe, entry.contender) for entry in side.entries if entry.contender}
+
+
+def _contenders(entries: Iterable[Entry]) -> list[str | None]:
+    return list(dict.fromkeys(entry.contender for entry in entries))
+
+
+def _fastest(entries: Iterable[Entry], name: str | None = None) -> Entry | None:
+    named = (entry for entry in entries if name in (None, entry.contender))
+    return min(named, key=lambda e: e.timings.median_us.value if e.timings else 0, default=None)

@@ -9,11 +9,15 @@ from typing import Any
 from cuda_cookbook.core.files.json_file import format_json, read_json
 from cuda_cookbook.core.files.text import DocumentError, write_atomically
 from cuda_cookbook.core.files.validation import validate
+from cuda_cookbook.core.paths import SHIPPED
 from cuda_cookbook.results.receipts.common import FORMAT_VERSION, Header
 from cuda_cookbook.results.receipts.digest import digest
-from cuda_cookbook.results.receipts.privacy import without_folders
 
 KINDS = ("fuzz", "bench", "profile", "calibration")
+
+STARTS_A_PATH = r"""(?<![^\s"'`(\[=:,])"""
+# An inner folder's name may hold spaces; one that a slash follows at once starts another path.
+FOLDERS = re.compile(STARTS_A_PATH + r"""(/[\w.-]+)/(?:[^/\s"':]+(?: [^/\s"':]+){0,3}/)*""")
 
 
 def to_document(receipts: Sequence[Header]) -> dict[str, Any]:
@@ -94,3 +98,17 @@ def _kind_of(document: Any, path: Path) -> Any:
             "a newer format needs a newer cuda-cookbook",
         )
     return document.get("kind")
+
+
+def without_folders(value: Any) -> Any:
+    """A copy of a JSON value with no absolute path, and so no user name, in any message."""
+    if isinstance(value, dict):
+        return {key: without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_folders(item) for item in value]
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    for root in (Path.cwd(), SHIPPED):
+        if root not in Path.home().parents:
+            value = re.sub(STARTS_A_PATH + re.escape(f"{root}/"), "", value)
+    return FOLDERS.sub(lambda found: "" if Path(found[1]).is_dir() else found[0], value)

@@ -12,10 +12,13 @@ from cuda_cookbook.results.receipts.store import file_name
 from cuda_cookbook.results.report.evidence import Card, Filed, Timed
 from cuda_cookbook.results.report.figures import is_compute_heavy, show_ratio, show_time
 from cuda_cookbook.results.report.ladder import Rung, ladders_of, shipped_timings, verdict_on
-from cuda_cookbook.results.report.plots.bars import Bar, speedup_plot
-from cuda_cookbook.results.report.plots.latency import latency_plot
-from cuda_cookbook.results.report.plots.roofline import roofline_plot
-from cuda_cookbook.results.report.plots.sizes import size_plot
+from cuda_cookbook.results.report.plots import (
+    Bar,
+    latency_plot,
+    roofline_plot,
+    size_plot,
+    speedup_plot,
+)
 
 SIZES_TAG = "sizes"
 _FEWEST_POINTS = 3

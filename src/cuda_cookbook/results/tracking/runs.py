@@ -1,8 +1,12 @@
 """What MLflow is told: one run for each contender and case, with its profile where it has one."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,6 @@ from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt, Speedu
 from cuda_cookbook.results.receipts.common import CaseRecord, Header
 from cuda_cookbook.results.receipts.digest import digest
 from cuda_cookbook.results.receipts.profile import ProfileCase, ProfileReceipt
-from cuda_cookbook.results.tracking.plot import samples_plot
 
 
 @dataclass
@@ -25,23 +28,31 @@ class Run:
     params: dict[str, object] = field(default_factory=dict)
     tags: dict[str, object] = field(default_factory=dict)
     metrics: dict[str, float | None] = field(default_factory=dict)
-    artifacts: dict[str, str | Path] = field(default_factory=dict)  # a file's text, or the file
+    # A file, its text, or what makes the text once the run turns out to be new.
+    artifacts: dict[str, Path | str | Callable[[], str]] = field(default_factory=dict)
 
 
 def runs_of(receipts: Iterable[Header]) -> list[Run]:
     runs, latest = [], {}
+    timed_together = defaultdict(list)
     ordered = sorted(receipts, key=lambda receipt: (receipt.kind, receipt.created))
     for receipt in ordered:  # "bench" sorts before "profile"
         if isinstance(receipt, BenchReceipt):
             for result in receipt.cases:
                 runs.append(_bench_run(receipt, result))
                 latest[_identity(receipt, result.case)] = runs[-1]
+                if result.timing and any(result.timing.samples_us):
+                    group = timed_together[receipt.run_id, receipt.recipe, result.case.name]
+                    group.append((runs[-1], receipt.subject.label, result.timing))
         elif isinstance(receipt, ProfileReceipt):
             for profile in receipt.cases:
                 run = latest.pop(_identity(receipt, profile.case), None)
                 if run is None:
                     runs.append(run := _run(receipt, profile.case))
                 _add_profile(run, receipt, profile)
+    if find_spec("matplotlib"):
+        for (_, recipe, case), group in timed_together.items():
+            _share_a_plot(group, f"{recipe} on {case}: every sample")
     return runs
 
 
@@ -81,13 +92,23 @@ def _bench_run(receipt: BenchReceipt, result: BenchCase) -> Run:
     run.failed = not result.check.passed
     run.tags["failure"] = result.check.failure
     excerpt = receipt.model_copy(update={"cases": (result,), "declared_cases": (), "skipped": ()})
-    run.artifacts["samples.json"] = format_json(excerpt.model_dump(mode="json"))
+    run.artifacts["samples.json"] = lambda: format_json(excerpt.model_dump(mode="json"))
     if timing := result.timing:
         run.metrics |= _timing_metrics(timing)
         run.tags["fastest_baseline"] = timing.fastest_baseline
-        run.artifacts["latency.svg"] = samples_plot(timing, run.name)
     run.metrics["max_error"] = result.check.max_error
     return run
+
+
+def _share_a_plot(group: list[tuple[Run, str, Timing]], title: str) -> None:
+    @cache
+    def draw() -> str:
+        from cuda_cookbook.results.report.plots import latency_plot
+
+        return latency_plot({name: [*chain(*t.samples_us)] for _, name, t in group}, title)
+
+    for run, _, _ in group:
+        run.artifacts["latency.svg"] = draw
 
 
 def _timing_metrics(timing: Timing) -> dict[str, float | None]:

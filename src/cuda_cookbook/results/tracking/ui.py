@@ -1,5 +1,6 @@
-"""Serves MLflow's pages to this machine only."""
+"""MLflow's pages: a saved view of the table of runs, and a server for this machine only."""
 
+import json
 import logging
 import os
 import socket
@@ -7,10 +8,13 @@ import subprocess
 import sys
 import time
 import webbrowser
+from collections.abc import Sequence
 from importlib.util import find_spec
+from statistics import mode
 
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
-from cuda_cookbook.results.tracking import local, view
+from cuda_cookbook.results.tracking import local
+from cuda_cookbook.results.tracking.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +22,16 @@ HOST = "127.0.0.1"
 SERVER_LOG = local.FOLDER / "ui.log"
 POLL_S = 0.2
 
+VIEW = "figures"
+METRICS = (
+    *("median_us", "speedup", "gain_over_parent", "median_low_us", "median_high_us"),
+    *("ncu.tensor_percent", "ncu.dram_percent", "gpu.sm_clock_mhz", "gpu.temperature_c"),
+)
+RUN_NAME, IDEA = "attributes.`Run Name`", "params.`idea`"
+METRIC_WIDTH_PX, RUN_NAME_WIDTH_PX, IDEA_WIDTH_PX = 130, 260, 600
 
-def serve(port: int) -> None:
+
+def serve(port: int, runs: Sequence[Run]) -> None:
     """Runs until it is interrupted."""
     if not all(map(find_spec, ("flask", "uvicorn", "pandas"))):
         raise UnavailableError("the UI needs all of MLflow, not mlflow-skinny: pip install mlflow")
@@ -37,7 +49,7 @@ def serve(port: int) -> None:
             time.sleep(POLL_S)
         if server.poll() is None:
             home = f"http://{HOST}:{port}"
-            page = home + _start_page()
+            page = home + _start_page(runs)
             log.info("MLflow is at %s; Ctrl-C stops it. Start here:\n%s", home, page)
             if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
                 webbrowser.open(page)
@@ -48,12 +60,38 @@ def serve(port: int) -> None:
         server.wait()
 
 
-def _start_page() -> str:
-    experiment = local.largest_experiment()
-    query = f"workflowType=machine_learning&viewStateShareKey={view.KEY}"
-    return "" if experiment is None else f"/#/experiments/{experiment}/runs?{query}"
+def _start_page(runs: Sequence[Run]) -> str:
+    """The view of the largest experiment."""
+    from mlflow import MlflowClient
+
+    largest = mode([run.experiment for run in runs] or ["Default"])
+    experiment = MlflowClient(local.uri()).get_experiment_by_name(largest)
+    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+    return f"/#/experiments/{experiment.experiment_id}/runs?{query}" if experiment else ""
 
 
 def _answers(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
+
+
+def view_tag(runs: Sequence[Run]) -> dict[str, str]:
+    """An experiment's tag that holds the view. Without it the table shows no metric."""
+    metrics = {f"metrics.`{name}`": METRIC_WIDTH_PX for name in METRICS}
+    widths = {RUN_NAME: RUN_NAME_WIDTH_PX, **metrics, IDEA: IDEA_WIDTH_PX}
+    view = {
+        "selectedColumns": [*metrics, IDEA],
+        "columnOrder": list(widths),
+        "columnWidths": widths,
+        "searchFilter": _ladder_filter(runs),
+        "orderByKey": "metrics.`median_us`",
+        "orderByAsc": True,
+    }
+    return {f"mlflow.sharedViewState.{VIEW}": json.dumps(view)}
+
+
+def _ladder_filter(runs: Sequence[Run]) -> str:
+    """The ladder is on the case with the most runs. Other cases would bury it."""
+    case = mode([str(run.params["case"]) for run in runs if "case" in run.params] or [""])
+    can_be_quoted = case and not set(case) & set("'\\")
+    return f"params.`case` = '{case}'" if can_be_quoted else ""

@@ -17,7 +17,7 @@ from cuda_cookbook.results.report.evidence import Card, MissingReceipt, Timed
 from cuda_cookbook.results.report.figures import Figure, Table, show_rate, speedup_of, time_of
 from cuda_cookbook.results.report.ladder import all_recipes, shipped_timings
 from cuda_cookbook.results.report.markdown import Markdown, escape
-from cuda_cookbook.results.report.plots.roofline import roofline_plot
+from cuda_cookbook.results.report.plots import roofline_plot
 
 NO_RECEIPT = '<span class="stale">no receipt</span>'
 

@@ -3,15 +3,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cuda_cookbook.results.tracking import view
 from cuda_cookbook.results.tracking.runs import Run
+from cuda_cookbook.results.tracking.ui import view_tag
 
 
 def view_of(*cases):
     created = datetime(2026, 1, 1, tzinfo=UTC)
     params = [{} if case is None else {"case": case} for case in cases]
     runs = [Run("key", "attention", "name", created, params=each) for each in params]
-    (text,) = view.tag(runs).values()
+    (text,) = view_tag(runs).values()
     return json.loads(text)
 
 

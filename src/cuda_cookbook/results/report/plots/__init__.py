@@ -1,1 +1,0 @@
-"""Private: plots as static SVG text. Needs matplotlib."""
