@@ -36,7 +36,7 @@ from cuda_cookbook.harness.profile import target
 from cuda_cookbook.harness.profile.diagnosis import Call, diagnose
 from cuda_cookbook.harness.profile.pages import parse_raw_page
 from cuda_cookbook.harness.profile.session import Collection
-from cuda_cookbook.results.gate.timings import Timings
+from cuda_cookbook.results.gate.side import Timings
 from cuda_cookbook.results.gate.verdict import compare_cases
 from cuda_cookbook.results.metrics import metrics_from
 
