@@ -8,6 +8,7 @@ import json
 import re
 import sys
 from dataclasses import astuple, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from random import Random
@@ -21,21 +22,25 @@ from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.protocol import PROTOCOL
 from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.harness.check import examiner, guards, observe, sanitize
+from cuda_cookbook.harness.check import checker, guards, observe, sanitize
+from cuda_cookbook.harness.check.fuzz import fuzz
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
-from cuda_cookbook.harness.check.run import fuzz
 from cuda_cookbook.harness.contenders.load import load_recipe
-from cuda_cookbook.harness.measure import station, timers
-from cuda_cookbook.harness.measure.entry import Entry
-from cuda_cookbook.harness.measure.run import bench
-from cuda_cookbook.harness.measure.schedule import Probe, pace_for
-from cuda_cookbook.harness.measure.turns import plan_turns
+from cuda_cookbook.harness.measure import sampler, timers
+from cuda_cookbook.harness.measure.bench import bench
+from cuda_cookbook.harness.measure.schedule import (
+    Measurement,
+    Probe,
+    plan_samples,
+    schedule_samples,
+)
 from cuda_cookbook.harness.profile import target
 from cuda_cookbook.harness.profile.diagnosis import Call, diagnose
+from cuda_cookbook.harness.profile.ncu import Collection
 from cuda_cookbook.harness.profile.pages import parse_raw_page
-from cuda_cookbook.harness.profile.session import Collection
+from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.results.gate.side import Timings
 from cuda_cookbook.results.gate.verdict import compare_cases
 from cuda_cookbook.results.metrics import metrics_from
@@ -191,14 +196,14 @@ def recorded(run, contenders):
             Contender(kind, name, file, name) if kind == "candidate" else Contender(kind, name)
             for kind, name in contenders
         ]
-        receipts = run(ref, listed, load_recipe(ref).all_cases(PARAMS), PARAMS, "cpu")
-        return receipts, calls.read_text().splitlines()
+        result = run(
+            Selection(ref, tuple(listed), load_recipe(ref).all_cases(PARAMS), PARAMS, "cpu")
+        )
+        return result.receipts, calls.read_text().splitlines()
 
 
 def checks():
-    def given_cases(*arguments):
-        return fuzz(*arguments, depth=Depth.GIVEN, fail_fast=True)
-
+    given_cases = partial(fuzz, depth=Depth.GIVEN, fail_fast=True)
     _, calls = recorded(fuzz, [("candidate", "records")])
     receipts, _ = recorded(given_cases, [("candidate", name) for name in FAULTS])
     return {
@@ -222,18 +227,20 @@ def schedule():
     warm = settings.model_copy(update={"cache": "warm"})
     paces = {
         f"{call_us} µs, {size:g} B": [
-            astuple(pace_for(Probe("events", call_us), size, settings))[1:5],
-            astuple(pace_for(Probe("wall-clock", call_us), size, settings, is_also_ran=True))[1:5],
-            astuple(pace_for(Probe("events", call_us), size, warm))[1:5],
-            astuple(pace_for(Probe("events", call_us), size, warm, beside_candidate=True))[1:5],
+            astuple(plan_samples(Probe("events", call_us), size, settings))[1:5],
+            astuple(plan_samples(Probe("wall-clock", call_us), size, settings, is_also_ran=True))[
+                1:5
+            ],
+            astuple(plan_samples(Probe("events", call_us), size, warm))[1:5],
+            astuple(plan_samples(Probe("events", call_us), size, warm, beside_candidate=True))[1:5],
         ]
         for call_us, size in [(2, 1e3), (2, 1e8), (40, 1e6), (8000, 1e6), (400_000, 1e6)]
     }
 
     def order(kinds, process):
-        pace = pace_for(Probe("events", 100), 1e6, PARAMS.bench)
-        entries = [Entry(Contender(kind, name), pace=pace) for name, kind in kinds.items()]
-        turns = plan_turns(entries, Case("one", {}), PARAMS, process, auditing_process=0)
+        plan = plan_samples(Probe("events", 100), 1e6, PARAMS.bench)
+        entries = [Measurement(Contender(kind, name), plan=plan) for name, kind in kinds.items()]
+        turns = schedule_samples(entries, Case("one", {}), PARAMS, process, auditing_process=0)
         return [f"{t.entry.contender.name} {t.seeds[0]} {t.seeds[-1]} {t.audited}" for t in turns]
 
     ours, mixed = {"a": "variant", "b": "baseline"}, {"a": "candidate", "b": "baseline"}
@@ -244,10 +251,10 @@ def constants():
     """What a quick run on a CPU cannot show."""
     return {
         "guard band bytes": guards.BAND_BYTES,
-        "soak calls": examiner.SOAK_CALLS,
+        "soak calls": checker.SOAK_CALLS,
         "cycles that a checked call is held for": observe.HOLD_CYCLES,
         "sanitizer": sanitize.BUDGETS,
-        "L2s flushed": station.FLUSHED_L2S,
+        "L2s flushed": sampler.FLUSHED_L2S,
         "hold": [timers.FIRST_HOLD_US, timers.HOLD_MARGIN, timers.HOLD_DECAY, timers.HOLD_ATTEMPTS],
         "lead-in below µs": timers.LEAD_IN_BELOW_US,
     }

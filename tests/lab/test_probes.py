@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from cuda_cookbook.lab.examiner import PROBES
+from cuda_cookbook.lab.grade import PROBES
 from cuda_cookbook.lab.probes.model import Answer, Mistake
 
 

@@ -10,7 +10,7 @@ from cuda_cookbook.build.builder import BuildError, build_shim
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.variant import Unit
-from cuda_cookbook.harness.environment.probe import SOURCE as PROBE
+from cuda_cookbook.harness.environment import PROBE_SOURCE as PROBE
 from cuda_cookbook.runtime import kernel as kernels
 from cuda_cookbook.runtime.kernel import Kernel, capability_of, load
 

@@ -4,16 +4,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuda_cookbook.cli.command import Exit, Outcome
+from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import check_out
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.core.paths import RECEIPTS, WORK
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.calibration import PARTS
-from cuda_cookbook.harness.machine import resolve_device
 from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
-from cuda_cookbook.results.receipts.store import filed_path, to_document, write_receipts
+from cuda_cookbook.results.receipts.store import to_document
 
 POOL_PROCESSES = 40
 
@@ -40,22 +38,15 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> Outcome:
     check_out(options.out)
-    workers.start_nursery()
-    params, device = load_params(options.params), resolve_device(options.device)
+    workers.start_fork_server()
+    params = load_params(options.params)
+    from cuda_cookbook.harness.calibration.run import calibrate
 
-    from cuda_cookbook.harness.calibration.run import calibrate, missed_bars
-
-    receipt = calibrate(options.part or PARTS, options.pool, params, device)
-    is_filed = device != "cpu" and not options.part
-    out = options.out or (RECEIPTS / filed_path(receipt) if is_filed else WORK / "calibration.json")
-    write_receipts([receipt], out)
-
-    sections, missed = list(_sections(receipt)), list(missed_bars(receipt))
-    notes = [f"warning: {text}" for text in receipt.warnings]
-    notes += [f"MISSED: {text}" for text in missed]
-    text = "\n\n".join([*sections, "\n".join([*notes, f"Receipt: {out}"])])
-    code = Exit.FAILURE if missed else Exit.SUCCESS if sections else Exit.SKIPPED
-    return Outcome(text, to_document([receipt]), code)
+    result = calibrate(options.part, options.pool, params, options.device, options.out)
+    notes = [f"warning: {text}" for text in result.receipt.warnings]
+    notes += [f"MISSED: {text}" for text in result.missed]
+    text = "\n\n".join([*_sections(result.receipt), "\n".join([*notes, f"Receipt: {result.out}"])])
+    return Outcome(text, to_document([result.receipt]), EXITS[result.verdict])
 
 
 def _sections(receipt: CalibrationReceipt) -> Iterator[str]:

@@ -10,6 +10,9 @@ class Exit(IntEnum):
     SKIPPED = 2
 
 
+EXITS = {"passed": Exit.SUCCESS, "failed": Exit.FAILURE, "skipped": Exit.SKIPPED}  # by verdict
+
+
 @dataclass(frozen=True)
 class Outcome:
     text: str

@@ -6,8 +6,7 @@ from dataclasses import asdict
 
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.harness.environment.checks import examine_machine
-from cuda_cookbook.harness.environment.finding import Finding
+from cuda_cookbook.harness.environment import Finding, examine_machine
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,10 +14,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> Outcome:
-    return report(examine_machine())
+    return show(examine_machine())
 
 
-def report(findings: Sequence[Finding]) -> Outcome:
+def show(findings: Sequence[Finding]) -> Outcome:
     failed = [finding.check for finding in findings if finding.state == "failed"]
     rows = []
     for finding in findings:

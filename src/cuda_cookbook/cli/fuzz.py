@@ -3,22 +3,25 @@
 import argparse
 import json
 import shlex
-from dataclasses import replace
+from collections.abc import Sequence
 from textwrap import indent
+from typing import TYPE_CHECKING
 
 from pydantic import Field, ValidationError
 
-from cuda_cookbook.cli.command import Exit, Outcome
+from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import Selection, add_target_flags, select
-from cuda_cookbook.core.contender import Contender
-from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.cli.target import add_target_flags, selection_of
+from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.harness.check.generate import Depth
-from cuda_cookbook.harness.workers import start_nursery
+from cuda_cookbook.harness.selection import Selection
+from cuda_cookbook.harness.verdict import by_reason, listed
 from cuda_cookbook.results.receipts.common import CaseRecord
 from cuda_cookbook.results.receipts.fuzz import FuzzCase, FuzzReceipt
-from cuda_cookbook.results.receipts.store import to_document, write_receipts
+from cuda_cookbook.results.receipts.store import to_document
+
+if TYPE_CHECKING:
+    from cuda_cookbook.harness.check.fuzz import FuzzResult
 
 MOST_NAMED = 6
 
@@ -41,74 +44,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Outcome:
     replay = None if options.replay is None else _parse_replay(options.replay)
-    start_nursery()
-    chosen = select(options)
-    if replay:
-        chosen = _replaying(chosen, replay)
-    contenders = chosen.subjects or chosen.baselines
-
-    from cuda_cookbook.harness.check.run import fuzz
+    selection = selection_of(options)
+    from cuda_cookbook.harness.check.fuzz import fuzz
     from cuda_cookbook.harness.check.sanitize import TOOLS
 
-    receipts = fuzz(
-        chosen.ref,
-        contenders,
-        chosen.cases,
-        chosen.params,
-        chosen.device,
-        depth=Depth.GIVEN if replay else Depth.VALUES if options.only else Depth.FULL,
-        sanitized=_to_sanitize(chosen, options),
-        tools=TOOLS if options.sanitize else ("memcheck",),
-        timeout_s=chosen.timeout_s,
-    )
-    if not receipts:
-        raise UnavailableError("nothing was checked: no contender takes the chosen cases")
-    if options.out:
-        write_receipts(receipts, options.out)
+    sanitizers = TOOLS if options.sanitize else ("memcheck",) if options.memcheck else ()
+    result = fuzz(selection, sanitizers=sanitizers, replay=replay, out=options.out)
+    flags = ["--params", str(options.params.expanduser().resolve())] if options.params else []
+    return show(result, flags + (["--device", options.device] if options.device else []))
 
-    by_name = {(contender.kind, contender.name): contender for contender in contenders}
+
+def show(result: "FuzzResult", flags: Sequence[str] = ()) -> Outcome:
+    """`flags` are those that the command to replay a failure has to repeat."""
+    selection, receipts = result.selection, result.receipts
     failed = [receipt for receipt in receipts if not receipt.passed]
-    parts = [_summary(receipts)]
-    parts += [_details(r, by_name[r.subject.kind, r.subject.name], options) for r in failed]
+    parts = [_summary(receipts), *(_details(receipt, selection, flags) for receipt in failed)]
     parts += [_declined(r) for r in receipts if r.skipped and r.subject.kind == "candidate"]
-    if chosen.device == "cpu" and chosen.recipe.variants:
+    if selection.device == "cpu" and selection.recipe.variants:
         parts.append("This ran on the CPU, so no kernel of ours ran.")
-    only_pytorch = not chosen.subjects and chosen.ref.file is None
-    if failed and only_pytorch:
+    if failed and result.verdict == "passed":
         parts.append("A fault in PyTorch fails the command only if that baseline is named.")
-    code = Exit.FAILURE if failed and not only_pytorch else Exit.SUCCESS
-    return Outcome("\n\n".join(parts), to_document(receipts), code)
+    return Outcome("\n\n".join(parts), to_document(receipts), EXITS[result.verdict])
 
 
-def _to_sanitize(chosen: Selection, options: argparse.Namespace) -> list[Contender]:
-    if not (options.sanitize or options.memcheck):
-        return []
-    rungs = {variant.name for variant in chosen.recipe.variants if not variant.shipped}
-    spared = rungs if options.all_variants else set()
-    return [c for c in chosen.subjects or chosen.baselines if c.name not in spared]
-
-
-def _parse_replay(text: str) -> Replay:
+def _parse_replay(text: str) -> tuple[Case, int]:
     try:
-        return Replay.model_validate_json(text)
+        replay = Replay.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         cause = " ".join([*map(str, first["loc"][:2]), first["msg"]])
         raise CookbookError(f"--replay takes the JSON that a failure prints: {cause}") from None
-
-
-def _replaying(chosen: Selection, replay: Replay) -> Selection:
-    case = Case(
-        "replay", replay.config, values=replay.values, layout=replay.layout, tags=replay.tags
-    )
-    try:
-        chosen.recipe.bytes(case)
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise CookbookError(
-            f"--replay: this is no case of {chosen.recipe.name}: {error!r}"
-        ) from None
-    params = chosen.params.model_copy(update={"seed": replay.seed})
-    return replace(chosen, cases=(case,), params=params)
+    return Case("replay", **replay.model_dump(exclude={"name", "seed"})), replay.seed
 
 
 def _summary(receipts: list[FuzzReceipt]) -> str:
@@ -145,50 +111,43 @@ def _row(receipt: FuzzReceipt) -> dict[str, str | None]:
     }
 
 
-def _details(receipt: FuzzReceipt, contender: Contender, options: argparse.Namespace) -> str:
+def _details(receipt: FuzzReceipt, selection: Selection, flags: Sequence[str]) -> str:
     lines = [receipt.error] if receipt.error else []
     if failures := receipt.failures:
         shown = receipt.shrunk or failures[0]
         case = shown.case
         config = " ".join(f"{key}={value}" for key, value in case.config.items())
         lines += [
-            f"fails on: {_some([failure.case.name for failure in failures])}",
+            f"fails on: {listed([failure.case.name for failure in failures], MOST_NAMED)}",
             f"{case.name}: {config}, {case.values} values, {case.layout}",
             str(shown.check.failure),
             *receipt.warnings,
-            f"replay: {_replay_command(receipt, shown, contender, options)}",
+            f"replay: {_replay_command(receipt, shown, selection, flags)}",
         ]
     lines += [f"{run.tool}: {run.report}" for run in receipt.sanitized if not run.passed]
     return f"{receipt.subject.name} FAILED\n" + indent("\n".join(lines), "  ")
 
 
 def _declined(receipt: FuzzReceipt) -> str:
-    by_reason: dict[str, list[str]] = {}
-    for skip in receipt.skipped:
-        by_reason.setdefault(skip.reason, []).append(skip.case)
-    lines = (f"  {_some(names)}: {reason}" for reason, names in by_reason.items())
+    skips = by_reason(((skip.case, skip.reason) for skip in receipt.skipped), MOST_NAMED)
+    lines = (f"  {cases}: {reason}" for reason, cases in skips.items())
     return "\n".join([f"{receipt.subject.name} was not checked on", *lines])
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
 def _replay_command(
-    receipt: FuzzReceipt, failure: FuzzCase, contender: Contender, options: argparse.Namespace
+    receipt: FuzzReceipt, failure: FuzzCase, selection: Selection, flags: Sequence[str]
 ) -> str:
-    words = ["cookbook", "fuzz"]
-    if contender.kind != "candidate":
-        words.append(f"{receipt.recipe}:{contender.name}")
-    elif options.recipe is None:
-        words.append(receipt.recipe)
-    if contender.file:
-        function = f":{contender.function}" if contender.function else ""
-        words += ["--candidate", f"{contender.file}{function}"]
-    for flag, file in (("--recipe", options.recipe), ("--params", options.params)):
-        words += [flag, str(file.expanduser().resolve())] if file else []
-    words += ["--device", options.device] if options.device else []
+    subject, words = receipt.subject, ["cookbook", "fuzz"]
+    if subject.kind != "candidate":
+        words.append(f"{receipt.recipe}:{subject.name}")
+    else:
+        mine = next(c for c in selection.subjects if c.name == subject.name)
+        words += [] if selection.ref.file else [receipt.recipe]
+        words += [
+            "--candidate",
+            f"{mine.file}:{mine.function}" if mine.function else str(mine.file),
+        ]
+    words += ["--recipe", str(selection.ref.file)] if selection.ref.file else []
     case = failure.case.model_dump(exclude={"name"}, exclude_defaults=True)
     text = json.dumps({**case, "seed": receipt.seed}, separators=(",", ":"))
-    return shlex.join([*words, "--replay", text])
+    return shlex.join([*words, *flags, "--replay", text])

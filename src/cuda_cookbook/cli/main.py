@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NoReturn
 
@@ -53,10 +53,18 @@ def build_parser(configured: Sequence[str] = tuple(COMMANDS)) -> Parser:
 
 
 def run(arguments: Sequence[str]) -> int:
-    try:
+    def command() -> Outcome:
         options = build_parser(arguments[:1]).parse_args(arguments)
         with contextlib.redirect_stdout(sys.stderr):  # a user's code may print
-            outcome = options.run(options)
+            return options.run(options)
+
+    return finish(command, as_json="--json" in arguments)
+
+
+def finish(work: Callable[[], Outcome], *, as_json: bool = False) -> int:
+    """Prints the outcome or the error, and returns the exit code."""
+    try:
+        outcome = work()
     except (CookbookError, OSError) as error:
         print(f"cookbook: {error}", file=sys.stderr)
         code = Exit.SKIPPED if isinstance(error, UnavailableError) else Exit.FAILURE
@@ -64,7 +72,7 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("cookbook: interrupted", file=sys.stderr)
         return INTERRUPTED
-    if "--json" in arguments:
+    if as_json:
         _show(json.dumps(outcome.data, indent=2, allow_nan=False))
     elif outcome.text:
         _show(outcome.text)

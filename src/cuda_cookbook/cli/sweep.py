@@ -1,29 +1,17 @@
 """`cookbook sweep`: search a grid of compile-time parameters."""
 
-import logging
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from cuda_cookbook.cli.command import Exit, Outcome
+from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import Selection, add_target_flags, select
-from cuda_cookbook.core.contender import baseline_of
+from cuda_cookbook.cli.target import add_target_flags, selection_of
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.harness.sweep.grid import parse_grid
-from cuda_cookbook.harness.sweep.job import Point
-from cuda_cookbook.harness.sweep.local import LocalRunner
-from cuda_cookbook.harness.sweep.ranking import Contest, Standing, is_clear_win, rank
-from cuda_cookbook.harness.sweep.runs import runs_of_sweep
-from cuda_cookbook.harness.sweep.search import Result, Runner, Sweep, run_sweep
-from cuda_cookbook.harness.sweep.slurm import SlurmRunner
-from cuda_cookbook.harness.workers import start_nursery
-from cuda_cookbook.results.receipts.store import write_receipts
-from cuda_cookbook.results.tracking.index import index_runs
-
-log = logging.getLogger(__name__)
+from cuda_cookbook.harness.sweep.points import Contest, Point, Standing, is_clear_win, rank
+from cuda_cookbook.harness.sweep.search import Result, parse_grid, sweep
 
 REASON_WIDTH = 160
 
@@ -61,44 +49,16 @@ def run(options: Namespace) -> Outcome:
         raise CookbookError("--sbatch needs --slurm")
     if options.all_gpus and (options.slurm or options.device):
         raise CookbookError("--all-gpus goes with neither --slurm nor --device")
-    if not options.slurm:
-        start_nursery()
-    selection = select(options, remote=options.slurm and options.device != "cpu")
-    if len(selection.subjects) != 1 or selection.subjects[0].kind == "baseline":
-        raise CookbookError("a sweep takes one RECIPE:VARIANT, or a RECIPE and one --candidate")
-    timed = tuple(case for case in selection.cases if "edge" not in case.tags)
-    if not timed:
-        raise CookbookError("edge cases are never timed; choose another with --only")
-    sweep = Sweep(
-        recipe=selection.ref,
-        subject=selection.subjects[0],
-        grid=tuple(grid),
-        baselines=tuple(b for b in selection.baselines if baseline_of(selection.recipe, b).rival),
-        cases=timed if options.only else timed[:1],
-        params=selection.params,
+    result = sweep(
+        selection_of(options, remote=options.slurm),
+        grid,
         leaders=options.leaders,
-        timeout_s=selection.timeout_s,
+        restart=options.restart,
+        all_gpus=options.all_gpus,
+        slurm=dict(map(_sbatch_option, options.sbatch)) if options.slurm else None,
+        out=options.out,
     )
-    result = run_sweep(sweep, _runner(options, selection), restart=options.restart)
-    if options.out and result.final:
-        write_receipts([r for point in result.final for r in point.receipts], options.out)
-    try:
-        index_runs(runs_of_sweep(selection.recipe.name, result))
-    except CookbookError as error:
-        cause = str(error).partition("\n")[0]
-        log.warning("The points are saved but not indexed; run the sweep again later: %s", cause)
-    failed = result.lost or not rank(result.final)
-    return Outcome(_text(result), _data(result), Exit.FAILURE if failed else Exit.SUCCESS)
-
-
-def _runner(options: Namespace, selection: Selection) -> Runner:
-    if options.slurm:
-        return SlurmRunner(selection.device, dict(map(_sbatch_option, options.sbatch)))
-    if options.all_gpus and selection.device != "cpu":
-        import torch
-
-        return LocalRunner(tuple(f"cuda:{index}" for index in range(torch.cuda.device_count())))
-    return LocalRunner((selection.device,))
+    return Outcome(_text(result), _data(result), EXITS[result.verdict])
 
 
 def _sbatch_option(text: str) -> tuple[str, str]:

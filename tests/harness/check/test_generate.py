@@ -1,6 +1,11 @@
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.harness.check.generate import SMALL_FLOPS, Depth, harder_cases, random_cases
-from cuda_cookbook.harness.check.shrink import shrink
+from cuda_cookbook.harness.check.generate import (
+    SMALL_FLOPS,
+    Depth,
+    harder_cases,
+    random_cases,
+    shrink,
+)
 from cuda_cookbook.ops.registry import built_in_recipe
 
 ATTENTION = built_in_recipe("attention")

@@ -6,8 +6,9 @@ import pytest
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
+from cuda_cookbook.harness.check.fuzz import fuzz
 from cuda_cookbook.harness.check.generate import Depth
-from cuda_cookbook.harness.check.run import fuzz
+from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.ops.registry import STARTER_FUNCTION, built_in_recipe, recipe_names, starter
 
 
@@ -25,7 +26,8 @@ def test_an_untouched_starter_passes(name, suffix, device, tags):
     function = STARTER_FUNCTION if suffix == ".py" else None
     candidate = Contender("candidate", "starter", starter(name, suffix), function)
     depth = Depth.GIVEN if device == "cpu" else Depth.FULL
-    (receipt,) = fuzz(RecipeRef(name), [candidate], cases, params, device, depth=depth)
+    selection = Selection(RecipeRef(name), (candidate,), tuple(cases), params, device)
+    (receipt,) = fuzz(selection, depth=depth).receipts
     assert receipt.passed, receipt.error or receipt.failures
 
 

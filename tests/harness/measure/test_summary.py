@@ -2,11 +2,9 @@ import pytest
 
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.harness.measure.cautions import cautions
-from cuda_cookbook.harness.measure.entry import Entry, key_of
-from cuda_cookbook.harness.measure.gpu_state import merge_gpu_states
-from cuda_cookbook.harness.measure.schedule import Probe, Sample, pace_for
-from cuda_cookbook.harness.measure.summary import Limits, summarise
+from cuda_cookbook.harness.measure.schedule import Measurement, Probe, Sample, key_of, plan_samples
+from cuda_cookbook.harness.measure.summary import Limits, summarise, warnings_of
+from cuda_cookbook.harness.nvml import merge_gpu_states
 from cuda_cookbook.ops.registry import built_in_recipe
 from cuda_cookbook.results.ceilings import floor_us, maker_ceilings
 from cuda_cookbook.results.receipts.bench import GpuState
@@ -19,8 +17,8 @@ CHILD = next(variant for variant in ADD.variants if variant.parent)
 
 
 def timed(kind, name, call_us):
-    entry = Entry(Contender(kind, name), [Check(passed=True)])
-    entry.pace = pace_for(Probe("events", call_us), 1e6, PARAMS.bench)
+    entry = Measurement(Contender(kind, name), [Check(passed=True)])
+    entry.plan = plan_samples(Probe("events", call_us), 1e6, PARAMS.bench)
     entry.samples = {process: [Sample(call_us, 9.0)] * 20 for process in range(5)}
     return entry
 
@@ -67,12 +65,12 @@ def test_a_relative_of_a_known_card_does_not_borrow_its_ceilings():
 
 def test_heat_throttling_and_noise_are_warned_of_and_the_time_is_still_reported():
     entry = timed("variant", CHILD.name, 80)
-    assert list(cautions(entry, results_of(entry)[0].timing, PARAMS.bench)) == []
+    assert list(warnings_of(entry, results_of(entry)[0].timing, PARAMS.bench)) == []
     entry.samples[2][7] = Sample(800, 9.0)
     entry.gpu_states = [GpuState(temperature_c=85, throttle_reasons=("power cap",)), GpuState()]
     timing = results_of(entry)[0].timing
     assert (timing.statistics.median_us, timing.statistics.outliers) == (80, ((2, 7),))
-    warnings = " ".join(cautions(entry, timing, PARAMS.bench))
+    warnings = " ".join(warnings_of(entry, timing, PARAMS.bench))
     assert all(words in warnings for words in ("vary", "80 °C", "power cap"))
 
 
@@ -91,15 +89,15 @@ def test_a_field_that_nvml_lacks_stays_missing():
     ],
 )
 def test_only_a_slow_call_gets_fewer_samples(call_us, is_also_ran, expected):
-    pace = pace_for(Probe("events", call_us), 1e6, PARAMS.bench, is_also_ran=is_also_ran)
-    assert (pace.calls, pace.warmups, pace.samples) == expected
+    plan = plan_samples(Probe("events", call_us), 1e6, PARAMS.bench, is_also_ran=is_also_ran)
+    assert (plan.calls, plan.warmups, plan.samples) == expected
 
 
 @pytest.mark.gpu
 def test_measured_ceilings_lie_below_the_makers():
     from cuda_cookbook.harness import workers
     from cuda_cookbook.harness.machine import describe_machine
-    from cuda_cookbook.harness.measure.peak import measure_ceilings
+    from cuda_cookbook.harness.measure.ceilings import measure_ceilings
 
     maker = maker_ceilings(describe_machine("cuda:0").gpu, "fp32")
     if maker is None:

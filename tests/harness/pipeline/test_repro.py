@@ -56,12 +56,20 @@ def test_one_recipe_is_compiled_measured_and_filed_with_no_git_and_no_gpu(clone,
     assert json.loads((clone / f".cookbook/pipeline/filed/{RECIPE}.json").read_text())
 
 
-def test_an_edit_to_another_recipe_repeats_no_measurement(clone, first_run):
+def test_an_edit_to_another_recipe_or_to_the_harness_repeats_no_measurement(clone, first_run):
     before = filed(clone)
     append(clone / "src/cuda_cookbook/ops/matmul/reference.py", "EDITED = True")
+    append(clone / "src/cuda_cookbook/harness/measure/timers.py", "EDITED = True")
     done = repro(clone)
     assert re.findall(r"Running stage '(.+)'", done.stdout) == ["env", f"file@{RECIPE}"]
     assert filed(clone) == before
+
+
+def test_a_setting_repeats_only_the_stages_that_read_it(clone, first_run):
+    params = clone / "params.yaml"
+    params.write_text(params.read_text().replace("samples: 10\n", "samples: 11\n"))
+    ran = re.findall(r"Running stage '([a-z]+)", repro(clone).stdout)
+    assert ran == ["env", "bench", "file"]
 
 
 def test_an_edit_that_breaks_the_recipe_fails_and_leaves_its_receipts_whole(clone, first_run):

@@ -1,15 +1,15 @@
 """The search's decisions, with a runner whose timings the test chooses."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pytest
 
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.harness.sweep.grid import parse_grid
-from cuda_cookbook.harness.sweep.ranking import is_clear_win, rank
-from cuda_cookbook.harness.sweep.search import Sweep, run_sweep
+from cuda_cookbook.harness.selection import Selection
+from cuda_cookbook.harness.sweep.points import is_clear_win, rank
+from cuda_cookbook.harness.sweep.search import parse_grid, search
 from cuda_cookbook.ops.registry import built_in_recipe
 
 TRUE_US = {1: 50, 2: 40, 3: 45, 4: 70}
@@ -26,7 +26,7 @@ class Scripted:
 
     def __call__(self, jobs):
         for job in jobs:
-            tile = job.contender.overrides["tile"]
+            tile = job.subject.overrides["tile"]
             self.ran.append((job.stage, tile))
             times_us = TRUE_US | (self.lucky_us if job.stage == "search" else {})
             gpu = self.gpus.get(tile, "NVIDIA H100")
@@ -38,17 +38,14 @@ class Scripted:
 def sweep(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.cu").write_text("constexpr int kTile = TILE;")
-    params = load_params()
-    return Sweep(
-        RecipeRef("attention"),
-        Contender("candidate", "mine.cu", tmp_path / "mine.cu"),
-        tuple(parse_grid(["tile=1,2,3,4"])),
-        baselines=(),
-        cases=built_in_recipe("attention").all_cases(params)[:1],
-        params=params,
-        leaders=2,
-        timeout_s=1,
-    )
+    params, mine = load_params(), Contender("candidate", "mine.cu", tmp_path / "mine.cu")
+    cases = built_in_recipe("attention").all_cases(params)[:1]
+    selection = Selection(RecipeRef("attention"), (mine,), cases, params, "cuda")
+
+    def run(runner, grid="tile=1,2,3,4", **options):
+        return search(selection, parse_grid([grid]), runner, leaders=2, **options)
+
+    return run
 
 
 def tiles(points):
@@ -59,38 +56,60 @@ def tiles(points):
 
 
 def test_a_lucky_leader_loses_when_it_is_measured_again(sweep, bench_receipt):
-    result = run_sweep(sweep, Scripted(bench_receipt, lucky_us={1: 30}))
+    result = sweep(Scripted(bench_receipt, lucky_us={1: 30}))
     assert tiles(result.search) == {"NVIDIA H100": [1, 2, 3, 4]}
     assert tiles(result.final) == {"NVIDIA H100": [2, 1]}
     assert is_clear_win(*rank(result.final).values())
 
 
 def test_leaders_whose_intervals_overlap_give_no_clear_win(sweep, bench_receipt):
-    result = run_sweep(sweep, Scripted(bench_receipt, lucky_us={1: 40.1}))
+    result = sweep(Scripted(bench_receipt, lucky_us={1: 40.1}))
     assert not is_clear_win(*rank(result.search).values())
 
 
 def test_gpu_models_are_never_pooled(sweep, bench_receipt):
-    result = run_sweep(sweep, Scripted(bench_receipt, gpus={1: "NVIDIA L4", 4: "NVIDIA L4"}))
+    result = sweep(Scripted(bench_receipt, gpus={1: "NVIDIA L4", 4: "NVIDIA L4"}))
     assert tiles(result.final) == {"NVIDIA L4": [1, 4], "NVIDIA H100": [2, 3]}
 
 
 def test_a_dead_job_loses_only_its_point_and_no_winner_is_named_without_it(sweep, bench_receipt):
-    first = run_sweep(sweep, Scripted(bench_receipt, dying=(2,)))
+    first = sweep(Scripted(bench_receipt, dying=(2,)))
     assert (first.lost, len(first.search), first.final) == (("mine.cu tile=2",), 3, ())
-    run_sweep(sweep, again := Scripted(bench_receipt))
+    sweep(again := Scripted(bench_receipt))
     assert again.ran == [("search", 2), ("final", 2), ("final", 3)]
 
 
-def test_a_wider_grid_resumes_but_an_edit_or_a_restart_does_not(sweep, bench_receipt):
-    run_sweep(replace(sweep, grid=sweep.grid[:3]), Scripted(bench_receipt))
-    run_sweep(sweep, wider := Scripted(bench_receipt))
+def test_a_wider_grid_resumes_but_an_edit_or_a_restart_does_not(sweep, bench_receipt, tmp_path):
+    sweep(Scripted(bench_receipt), "tile=1,2,3")
+    sweep(wider := Scripted(bench_receipt))
     assert wider.ran == [("search", 4)]
-    assert run_sweep(sweep, Scripted(bench_receipt), restart=True).resumed == 0
-    sweep.subject.file.write_text("constexpr int kTile = 2 * TILE;")
-    assert run_sweep(sweep, Scripted(bench_receipt)).resumed == 0
+    assert sweep(Scripted(bench_receipt), restart=True).resumed == 0
+    (tmp_path / "mine.cu").write_text("constexpr int kTile = 2 * TILE;")
+    assert sweep(Scripted(bench_receipt)).resumed == 0
 
 
 def test_a_macro_that_the_source_never_uses_is_refused(sweep, bench_receipt):
     with pytest.raises(CookbookError, match="never uses the macro TIEL"):
-        run_sweep(replace(sweep, grid=({"tiel": 1},)), Scripted(bench_receipt))
+        sweep(Scripted(bench_receipt), "tiel=1")
+
+
+def test_the_grid_is_every_combination_once():
+    assert parse_grid(["tile=64, 128,64", "element=fp16"]) == [
+        {"tile": 64, "element": "fp16"},
+        {"tile": 128, "element": "fp16"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["tile"], "NAME=VALUE"),
+        (["tile=1,,2"], "NAME=VALUE"),
+        (["tile=$(x)"], "NAME=VALUE"),
+        (["tile=1", "TILE=2"], "twice"),
+        ([f"axis{index}=1,2" for index in range(40)], "the limit is"),
+    ],
+)
+def test_a_bad_grid_is_refused(settings, cause):
+    with pytest.raises(CookbookError, match=cause):
+        parse_grid(settings)

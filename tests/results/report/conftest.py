@@ -15,7 +15,7 @@ from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
 from cuda_cookbook.harness.contenders.load import units
 from cuda_cookbook.harness.profile.pages import Launch
-from cuda_cookbook.harness.profile.plan import usual_cases
+from cuda_cookbook.harness.profile.run import usual_cases
 from cuda_cookbook.harness.profile.summary import summarise
 from cuda_cookbook.ops.registry import built_in_recipe
 from cuda_cookbook.results.ceilings import maker_ceilings

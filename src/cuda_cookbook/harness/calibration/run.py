@@ -3,23 +3,25 @@
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.paths import RECEIPTS, WORK
 from cuda_cookbook.harness import workers
-from cuda_cookbook.harness.calibration import RECIPE
-from cuda_cookbook.harness.calibration.agreement import timer_against_profiler
-from cuda_cookbook.harness.calibration.isolation import cost_of_isolation
-from cuda_cookbook.harness.calibration.pool import error_rates, fill_pool
-from cuda_cookbook.harness.calibration.rig import rig_for
-from cuda_cookbook.harness.check.planted.run import run_planted
-from cuda_cookbook.harness.contenders.load import load_recipe
-from cuda_cookbook.harness.machine import describe_machine
-from cuda_cookbook.harness.measure.cautions import NO_KERNEL_RAN
+from cuda_cookbook.harness.calibration import PARTS
+from cuda_cookbook.harness.calibration.gate import error_rates, fill_pool
+from cuda_cookbook.harness.calibration.planted.run import run_planted
+from cuda_cookbook.harness.calibration.subject import calibrated_kernel
+from cuda_cookbook.harness.calibration.timer import cost_of_isolation, timer_against_profiler
+from cuda_cookbook.harness.machine import resolve_device
+from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, Verdict
 from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
 from cuda_cookbook.results.receipts.common import Skip
-from cuda_cookbook.results.receipts.header import header, new_run_id
+from cuda_cookbook.results.receipts.header import new_run_id
+from cuda_cookbook.results.receipts.store import filed_path, write_receipts
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +33,33 @@ MOST_TIMER_ERROR_PERCENT = 5
 MOST_ISOLATION_COST_PERCENT = 2
 
 
+@dataclass(frozen=True)
+class CalibrationResult:
+    receipt: CalibrationReceipt
+    out: Path
+    missed: list[str]  # the bars that it did not meet
+
+    @property
+    def verdict(self) -> Verdict:
+        ran = self.receipt.gate or self.receipt.timer or self.receipt.isolation
+        return "failed" if self.missed else "passed" if ran or self.receipt.planted else "skipped"
+
+
 def calibrate(
-    parts: Collection[str], pool_processes: int, params: Params, device: str
-) -> CalibrationReceipt:
+    parts: Collection[str] | None,
+    pool_processes: int,
+    params: Params,
+    device: str | None,
+    out: Path | None = None,
+) -> CalibrationResult:
+    """With no `parts` it runs all. On a GPU that receipt is filed, unless there is an `out`."""
+    device = resolve_device(device)
+    is_filed, parts = device != "cpu" and not parts, parts or PARTS
     if "gate" in parts and pool_processes < 2 * params.bench.processes:
         raise CookbookError(
             f"--pool must hold two runs of bench.processes: at least {2 * params.bench.processes}"
         )
-    rig = rig_for(params, device)
+    kernel = calibrated_kernel(params, device)
     results: dict[str, Any] = {}
     warnings = [NO_KERNEL_RAN] if device == "cpu" else []
     broken: list[Skip] = []
@@ -58,25 +79,29 @@ def calibrate(
         pool = None
         if "gate" in parts:
             with part("gate", f"filling a pool of {pool_processes} processes"):
-                pool = fill_pool(rig, pool_processes)
+                pool = fill_pool(kernel, pool_processes)
                 comparer.submit(error_rates, pool, params)  # arithmetic, while the GPU goes on
         if "timer" in parts:
             with part("timer", "comparing the timer with Nsight Compute"):
-                results["timer"] = timer_against_profiler(rig)
+                results["timer"] = timer_against_profiler(kernel)
         if "isolation" in parts:
             with part("isolation", "measuring the cost of isolation"):
-                results["isolation"] = cost_of_isolation(rig)
+                results["isolation"] = cost_of_isolation(kernel)
         if "bugs" in parts:
             with part("bugs", "running the planted bugs and the honest candidates"):
                 results["planted"] = tuple(run_planted(params, device))
         if pool:
             results["gate"] = comparer.result(COMPARING_TIMEOUT_S)
-    recipe, machine = load_recipe(RECIPE), describe_machine(device)
-    fields = header("calibration", recipe, rig.subject, rig.cases, params, machine, new_run_id())
-    return CalibrationReceipt(**fields, **results, skipped=tuple(broken), warnings=tuple(warnings))
+    fields = kernel.header("calibration", kernel.subjects[0], kernel.cases, new_run_id())
+    receipt = CalibrationReceipt(
+        **fields, **results, skipped=tuple(broken), warnings=tuple(warnings)
+    )
+    out = out or (RECEIPTS / filed_path(receipt) if is_filed else WORK / "calibration.json")
+    write_receipts([receipt], out)
+    return CalibrationResult(receipt, out, list(_missed_bars(receipt)))
 
 
-def missed_bars(receipt: CalibrationReceipt) -> Iterator[str]:
+def _missed_bars(receipt: CalibrationReceipt) -> Iterator[str]:
     for skip in receipt.skipped:
         yield f"the {skip.case} part failed: {skip.reason}"
     for result in receipt.planted:

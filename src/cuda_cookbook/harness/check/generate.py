@@ -1,6 +1,7 @@
-"""The cases that the fuzzer makes up. Needs no torch."""
+"""The cases that the fuzzer makes up: random, harder and shrunk ones. Needs no torch."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from random import Random
@@ -19,6 +20,8 @@ MODEST_BYTES = 32e6
 
 SMALL_FLOPS = 1e8  # what a CPU takes in its stride
 MOST_REDRAWS = 100
+
+SHRINKING_S = 10.0
 
 
 class Depth(Enum):
@@ -67,3 +70,35 @@ def harder_cases(recipe: Recipe, passed: Sequence[Case], depth: Depth) -> list[C
 
 def _hard_values(recipe: Recipe) -> tuple[str, ...]:
     return (*HARD_VALUES, "infinite") if recipe.takes_infinities else HARD_VALUES
+
+
+def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case | None:
+    """The last case that `still_fails` accepted; None if it accepted nothing simpler."""
+    current = replace(case, name="shrunk", tags=(SOAK,) if SOAK in case.tags else ())
+    smallest = None
+    tried = [current]
+    deadline = time.monotonic() + SHRINKING_S
+    while True:
+        for simpler in _simpler(current):
+            if time.monotonic() > deadline:
+                return smallest
+            if simpler not in tried:
+                tried.append(simpler)
+                if still_fails(simpler):
+                    smallest = current = simpler
+                    break
+        else:
+            return smallest
+
+
+def _simpler(case: Case) -> Iterator[Case]:
+    """The boldest steps first."""
+    sizes = {key: v for key, v in case.config.items() if type(v) is int and v > 1}
+    yield from (replace(case, config={**case.config, key: 1}) for key in sizes)
+    yield replace(case, values="randn")
+    yield replace(case, layout="contiguous")
+    for dropped in case.config:
+        yield replace(case, config={k: v for k, v in case.config.items() if k != dropped})
+    for halvings in range(1, max(sizes.values(), default=0).bit_length()):
+        for key, size in sizes.items():
+            yield replace(case, config={**case.config, key: size - (size >> halvings)})

@@ -62,6 +62,13 @@ def failed(failure: str) -> Check:
     return Check(passed=False, failure=failure)
 
 
+def prefaced(check: Check, preface: str) -> Check:
+    """Says when or where it failed, if it did."""
+    return (
+        check if check.passed else check.model_copy(update={"failure": f"{preface}{check.failure}"})
+    )
+
+
 def worst(checks: list[Check]) -> Check:
     return max(checks, key=lambda check: (not check.passed, check.share_of_tolerance or 0))
 

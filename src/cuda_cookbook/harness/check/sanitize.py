@@ -1,6 +1,5 @@
-"""Runs contenders under NVIDIA's compute-sanitizer."""
+"""Runs contenders under NVIDIA's compute-sanitizer, which watches this module as a program."""
 
-import logging
 import os
 import pickle
 import re
@@ -12,17 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+import torch
+
 from cuda_cookbook.build.builder import BuildError, parallel_jobs
 from cuda_cookbook.build.toolchain import find_nvcc
-from cuda_cookbook.core.contender import RecipeRef
+from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.recipe import Case, Recipe
-from cuda_cookbook.harness.check.tally import Tally
-from cuda_cookbook.harness.contenders.load import load_recipe
+from cuda_cookbook.harness.check.inputs import draw_arguments
+from cuda_cookbook.harness.contenders.load import load, load_recipe
 from cuda_cookbook.harness.workers import run_each
 from cuda_cookbook.results.receipts.fuzz import Sanitized
-
-log = logging.getLogger(__name__)
 
 Tool = Literal["memcheck", "racecheck"]
 
@@ -52,30 +51,25 @@ def find_sanitizer(device: str) -> str:
 
 
 def sanitize(
-    ref: RecipeRef, tallies: Sequence[Tally], tools: Sequence[Tool], seed: int, device: str
-) -> None:
-    """Adds each tool's result to each tally, from the smallest of the cases that it ran."""
-    if not tallies:
-        return
-    log.info("%s: running %s", ref.name, " and ".join(tools))
+    ref: RecipeRef, jobs: Sequence[tuple[Contender, Tool, list[Case]]], seed: int, device: str
+) -> list[Sanitized]:
+    """One result for each job, from the smallest of its cases."""
     program, recipe = find_sanitizer(device), load_recipe(ref)
-    jobs = [
-        (tally, tool, _within(BUDGETS[tool], recipe, [finding.case for finding in tally.findings]))
-        for tally in tallies
-        for tool in tools
-    ]
+    jobs = [(who, tool, _within(BUDGETS[tool], recipe, cases)) for who, tool, cases in jobs]
     reports = run_each(
         run_tool,
         [
-            (program, tool, pickle.dumps((ref, tally.contender, cases, seed, device)))
-            for tally, tool, cases in jobs
+            (program, tool, pickle.dumps((ref, who, cases, seed, device)))
+            for who, tool, cases in jobs
         ],
         timeout_s=TIMEOUT_S,
         at_once=min(MOST_AT_ONCE, parallel_jobs()),
     )
-    for (tally, tool, cases), report in zip(jobs, reports, strict=True):
+    results = []
+    for (_, tool, cases), report in zip(jobs, reports, strict=True):
         text = f"{tool} {report}" if isinstance(report, CookbookError) else report
-        tally.sanitized.append(Sanitized(tool=tool, cases=len(cases), passed=not text, report=text))
+        results.append(Sanitized(tool=tool, cases=len(cases), passed=not text, report=text))
+    return results
 
 
 def run_tool(program: str, tool: Tool, job: bytes) -> str | None:
@@ -85,7 +79,7 @@ def run_tool(program: str, tool: Tool, job: bytes) -> str | None:
         *("--tool", tool, "--error-exitcode", "1", "--show-backtrace", "device"),
         *("--report-api-errors", "no"),  # torch probes for features by letting calls fail
         *("--kernel-name-exclude", "kns=_ZN2at"),  # torch's own kernels
-        *(sys.executable, "-m", f"{__package__}.sanitize_target"),
+        *(sys.executable, "-m", __name__),
     ]
     environment = os.environ | {
         # Inside one of the caching allocator's large blocks, an overrun would be a legal address.
@@ -123,3 +117,20 @@ def _within(budget: tuple[float, float], recipe: Recipe, cases: Sequence[Case]) 
             chosen.append(case)
             flops_left, bytes_left = flops_left - flops, bytes_left - size
     return chosen
+
+
+def main() -> None:
+    """One call for each case of the job on stdin."""
+    ref, contender, cases, seed, device = pickle.load(sys.stdin.buffer)
+    torch.cuda.set_device(device)
+    recipe = load_recipe(ref)
+    implementation = load(recipe, contender)
+    for case in cases:
+        arguments = draw_arguments(recipe, case, seed, device)
+        implementation(*arguments.args, **arguments.kwargs)
+        torch.cuda.synchronize()
+    sys.stdout.write(f"\n{FINISHED}\n")
+
+
+if __name__ == "__main__":
+    main()

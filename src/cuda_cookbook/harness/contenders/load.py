@@ -9,8 +9,7 @@ from cuda_cookbook.core.contender import Contender, RecipeRef, baseline_of, vari
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Case, Implementation, Recipe
 from cuda_cookbook.core.variant import Unit, freeze
-from cuda_cookbook.harness.contenders.recipe_file import recipe_from_file
-from cuda_cookbook.harness.contenders.user_code import import_file
+from cuda_cookbook.harness.contenders.user_code import import_file, recipe_from_file
 from cuda_cookbook.ops.registry import built_in_recipe
 
 
@@ -29,6 +28,21 @@ def units(
     if contender.file and contender.is_cuda:
         return (Unit(contender.file, freeze(contender.overrides), capability),)
     return ()
+
+
+def timed_on(recipe: Recipe, contender: Contender) -> tuple[str, ...] | None:
+    """The names or tags of the cases that it is kept to. None means all."""
+    if contender.kind == "candidate":
+        return None
+    return (variant_of if contender.kind == "variant" else baseline_of)(recipe, contender).timed_on
+
+
+def is_rival(recipe: Recipe, contender: Contender) -> bool:
+    return contender.kind == "baseline" and baseline_of(recipe, contender).rival
+
+
+def is_on_host(recipe: Recipe, contender: Contender) -> bool:
+    return contender.kind == "baseline" and baseline_of(recipe, contender).on_host
 
 
 def load(recipe: Recipe, contender: Contender) -> Implementation:

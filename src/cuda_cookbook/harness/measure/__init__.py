@@ -1,5 +1,5 @@
 """Private: decides how fast an implementation is.
 
-`run` leads a `trial` for each case. A trial directs a `crew` of worker processes, each of which
-holds a `station` that runs the `timers`; it then judges what they return, outside those processes.
+`bench` times each case in shuffled `rounds`. These run in a `pool` of workers, each of which holds
+a `sampler` that runs the `timers`. What the workers return is judged outside them.
 """

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from cuda_cookbook.core.recipe import Arguments
+from cuda_cookbook.harness.check.guards import bytes_of
 from cuda_cookbook.harness.check.inputs import tensors_in
 
 
@@ -83,10 +84,7 @@ class InputSets:
 
 def _memory_of(arguments: Arguments) -> list[torch.Tensor]:
     """Each tensor's whole storage as bytes, which can be copied whatever its strides."""
-    return [
-        torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-        for tensor in tensors_in(arguments)
-    ]
+    return list(map(bytes_of, tensors_in(arguments)))
 
 
 def _layout_of(arguments: Arguments) -> list[object]:

@@ -1,16 +1,17 @@
-"""Turns the samples of one case into what its receipts hold."""
+"""Turns the samples of one case into what its receipts hold: figures, speed-ups and warnings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from cuda_cookbook.core import statistics
-from cuda_cookbook.core.contender import baseline_of, variant_of
-from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.contender import variant_of
+from cuda_cookbook.core.params import Bench, Params
 from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.harness.check.judge import failed, worst
-from cuda_cookbook.harness.measure.entry import Entry, Key, key_of, significant
-from cuda_cookbook.harness.measure.gpu_state import merge_gpu_states
+from cuda_cookbook.harness.contenders.load import is_on_host, is_rival
+from cuda_cookbook.harness.measure.schedule import Key, Measurement, key_of, significant
+from cuda_cookbook.harness.nvml import merge_gpu_states
 from cuda_cookbook.results.ceilings import roofline_us
 from cuda_cookbook.results.receipts.bench import BenchCase, Ceilings, Speedup, Statistics, Timing
 from cuda_cookbook.results.receipts.header import case_record
@@ -23,11 +24,11 @@ class Limits:
 
 
 def summarise(
-    recipe: Recipe, case: Case, entries: Sequence[Entry], limits: Limits, params: Params
+    recipe: Recipe, case: Case, entries: Sequence[Measurement], limits: Limits, params: Params
 ) -> dict[Key, BenchCase]:
     """By contender, for those that were not skipped."""
     for entry in entries:
-        if entry.is_running and not _is_on_host(recipe, entry):
+        if entry.is_running and not is_on_host(recipe, entry.contender):
             _hold_to_floor(entry, limits.floor_us)
     summary = _Summary(recipe, case, [e for e in entries if e.is_running], limits, params)
     return {
@@ -44,15 +45,11 @@ def summarise(
     }
 
 
-def _is_on_host(recipe: Recipe, entry: Entry) -> bool:
-    return entry.contender.kind == "baseline" and baseline_of(recipe, entry.contender).on_host
-
-
-def _median_us(entry: Entry) -> float:
+def _median_us(entry: Measurement) -> float:
     return statistics.percentile(entry.samples_us, 50)
 
 
-def _hold_to_floor(entry: Entry, floor_us: float) -> None:
+def _hold_to_floor(entry: Measurement, floor_us: float) -> None:
     if (median_us := _median_us(entry)) < floor_us:
         entry.checks.append(
             failed(
@@ -64,17 +61,22 @@ def _hold_to_floor(entry: Entry, floor_us: float) -> None:
 
 class _Summary:
     def __init__(
-        self, recipe: Recipe, case: Case, timed: Sequence[Entry], limits: Limits, params: Params
+        self,
+        recipe: Recipe,
+        case: Case,
+        timed: Sequence[Measurement],
+        limits: Limits,
+        params: Params,
     ) -> None:
         self._recipe, self._case, self._limits = recipe, case, limits
         self._bootstrap = {"resamples": params.bench.resamples, "seed": params.seed}
         self._variants = {e.contender.name: e for e in timed if e.contender.kind == "variant"}
         self._baselines = [entry for entry in timed if entry.contender.kind == "baseline"]
-        rivals = [e for e in self._baselines if baseline_of(recipe, e.contender).rival]
+        rivals = [e for e in self._baselines if is_rival(recipe, e.contender)]
         self._fastest = min(rivals, key=_median_us, default=None)
 
-    def timing(self, entry: Entry) -> Timing:
-        assert entry.pace is not None
+    def timing(self, entry: Measurement) -> Timing:
+        assert entry.plan is not None
         contender = entry.contender
         against = self._baselines
         if contender.kind == "baseline":
@@ -82,8 +84,8 @@ class _Summary:
         parent = variant_of(self._recipe, contender).parent if contender.kind == "variant" else None
         host_us = median(sample.host_us for rounds in entry.samples.values() for sample in rounds)
         return Timing(
-            timer=entry.pace.timer,
-            calls_per_sample=entry.pace.calls,
+            timer=entry.plan.timer,
+            calls_per_sample=entry.plan.calls,
             samples_us=entry.samples_us,
             statistics=self._statistics(entry),
             host_us=round(host_us, 2),
@@ -95,12 +97,12 @@ class _Summary:
             else None,
         )
 
-    def _statistics(self, entry: Entry) -> Statistics:
+    def _statistics(self, entry: Measurement) -> Statistics:
         samples = entry.samples_us
         middle = statistics.median_interval(samples, **self._bootstrap)
         flops, bytes_moved = self._recipe.flops(self._case), self._recipe.bytes(self._case)
         share = None
-        if self._limits.ceilings and not _is_on_host(self._recipe, entry):
+        if self._limits.ceilings and not is_on_host(self._recipe, entry.contender):
             share = round(roofline_us(self._limits.ceilings, flops, bytes_moved) / middle.value, 4)
         return Statistics(
             median_us=significant(middle.value),
@@ -114,7 +116,7 @@ class _Summary:
             share_of_ceiling=share,
         )
 
-    def _speedup(self, entry: Entry, other: Entry) -> Speedup:
+    def _speedup(self, entry: Measurement, other: Measurement) -> Speedup:
         ratio = statistics.paired_ratio(other.samples_us, entry.samples_us, **self._bootstrap)
         return Speedup(
             against=other.contender.name,
@@ -122,3 +124,21 @@ class _Summary:
             ratio=significant(ratio.value),
             ci95=(significant(ratio.low), significant(ratio.high)),
         )
+
+
+def warnings_of(entry: Measurement, timing: Timing, bench: Bench) -> Iterator[str]:
+    if timing.statistics.variation_percent > bench.warn_variation_percent:
+        yield f"samples vary by more than {bench.warn_variation_percent:g}%"
+    if sum(map(len, timing.samples_us)) < bench.samples:
+        yield "a call is slow, so there are fewer warm-ups and samples"
+    if entry.plan and entry.plan.synchronises:
+        yield "it synchronises, so the wall clock timed it, host and all"
+    if not all(sample.held for rounds in entry.samples.values() for sample in rounds):
+        yield "the hold on the stream ran out, so some samples include the host's time"
+    if state := timing.gpu_state:
+        if (state.temperature_c or 0) > bench.warn_temperature_c:
+            yield f"the GPU was hotter than {bench.warn_temperature_c:g} °C"
+        if state.throttle_reasons:
+            yield f"the GPU was throttled by {' and '.join(state.throttle_reasons)}"
+        if state.other_processes:
+            yield "other processes were using the GPU"

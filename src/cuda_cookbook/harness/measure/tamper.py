@@ -13,7 +13,7 @@ CLOCKS = ("perf_counter", "monotonic", "time", "process_time", "thread_time", "c
 OUR_PACKAGES = ("cuda_cookbook.harness.measure", "cuda_cookbook.harness.workers")
 
 
-class Seal:
+class TamperCheck:
     """Remembers what the timers rely on. Make it before a candidate's file is run."""
 
     def __init__(self) -> None:

@@ -1,103 +1,203 @@
-"""Profiles a recipe's contenders, and makes their receipts."""
+"""A profile run: who is profiled on which case, and the receipts or the timeline that result."""
 
 import logging
 import shutil
 import statistics
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cuda_cookbook.core.contender import Contender, RecipeRef
-from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.params import Params
+from cuda_cookbook.build.toolchain import find_tool
+from cuda_cookbook.core.cards import Capability
+from cuda_cookbook.core.contender import Contender
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.paths import REPORTS
-from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.harness.contenders.load import load_recipe
-from cuda_cookbook.harness.machine import describe_machine
-from cuda_cookbook.harness.measure.peak import ceilings_for
-from cuda_cookbook.harness.profile.job import Problem, Task
-from cuda_cookbook.harness.profile.ncu import find_ncu, source_page
-from cuda_cookbook.harness.profile.pages import parse_source_page
-from cuda_cookbook.harness.profile.plan import Request, prepare
-from cuda_cookbook.harness.profile.session import Collection, Session, collect
+from cuda_cookbook.core.recipe import Case, Recipe, selects
+from cuda_cookbook.harness import workers
+from cuda_cookbook.harness.contenders.load import is_rival, timed_on, units
+from cuda_cookbook.harness.measure.ceilings import ceilings_for
+from cuda_cookbook.harness.prebuild import build_each
+from cuda_cookbook.harness.profile.job import Job, Outcome, Problem, Task, problem_of, run_under
+from cuda_cookbook.harness.profile.ncu import Capture, Collection, collect, find_ncu, source_page
+from cuda_cookbook.harness.profile.pages import CALL_RANGE, parse_source_page
 from cuda_cookbook.harness.profile.summary import summarise
+from cuda_cookbook.harness.profile.target import trace
+from cuda_cookbook.harness.selection import Selection
+from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.results.receipts.common import Skip
-from cuda_cookbook.results.receipts.header import header, new_run_id
+from cuda_cookbook.results.receipts.header import new_run_id
 from cuda_cookbook.results.receipts.profile import HotLine, ProfileCase, ProfileReceipt
-from cuda_cookbook.results.receipts.store import file_name
+from cuda_cookbook.results.receipts.store import file_name, write_receipts
 
 log = logging.getLogger(__name__)
 
+PROFILE_TAG = "profile"
 DURATION_CALLS = 5
 
 
+@dataclass(frozen=True)
+class ProfileResult:
+    file: Path  # the tool's own report
+    viewer: str
+    calls: int  # that it shows
+    problems: list[Problem]
+    receipts: list[ProfileReceipt] = field(default_factory=list)  # a timeline makes none
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(problem.is_failure for problem in self.problems):
+            return "failed"
+        return "passed" if self.calls else "skipped"
+
+
 def profile(
-    request: Request, *, full: bool = False, source: bool = False
-) -> tuple[list[ProfileReceipt], list[Problem]]:
+    selection: Selection, *, full: bool = False, source: bool = False, out: Path | None = None
+) -> ProfileResult:
     """One receipt for each contender that ran. One that fails does not stop the others."""
-    params, recipe = request.params, load_recipe(request.ref)
-    collection = Collection(request.capability, params.bench.cache == "cold", full, source)
-    ncu, machine, run_id = find_ncu(), describe_machine(request.device), new_run_id()
-    job, problems = prepare(request)
+    recipe, is_cold = selection.recipe, selection.params.bench.cache == "cold"
+    collection = Collection(_capability(selection), is_cold, full, source)
+    ncu, run_id = find_ncu(), new_run_id()
+    job, problems = _prepare(selection)
     log.info("Profiling %s with Nsight Compute (calls: %d)", recipe.name, len(job.tasks))
     report = REPORTS / f"{file_name(recipe.name)}-{run_id}.ncu-rep"
     with TemporaryDirectory() as folder:
-        session = collect(ncu, job, collection, Path(folder))
-        if session.launches:
+        capture = collect(ncu, job, collection, Path(folder))
+        if capture.launches:
             REPORTS.mkdir(parents=True, exist_ok=True)
-            session = replace(session, report=Path(shutil.move(session.report, report)))
-    problems += filter(None, map(session.problem_of, job.tasks))
+            capture = replace(capture, report=Path(shutil.move(capture.report, report)))
+    problems += filter(None, map(capture.problem_of, job.tasks))
 
     def profiled(task: Task) -> ProfileCase:
-        ceilings = ceilings_for(recipe, task.case, request.device)
-        hot_lines = _hot_lines(session, task) if source else ()
-        launches = session.launches_of(task)
+        ceilings = ceilings_for(recipe, task.case, selection.device)
+        hot_lines = _hot_lines(capture, task) if source else ()
+        launches = capture.launches_of(task)
         return summarise(recipe, task.contender.name, task.case, launches, ceilings, hot_lines)
 
-    receipts = []
-    for contender in request.contenders:
-        done = [t for t in job.tasks if t.contender == contender and not session.problem_of(t)]
-        if done:
-            cases = [task.case for task in done]
+    receipts, succeeded = [], [task for task in job.tasks if not capture.problem_of(task)]
+    for contender in _contenders(selection):
+        if done := [task for task in succeeded if task.contender == contender]:
             missed = (problem for problem in problems if problem.subject == contender.name)
             receipt = ProfileReceipt(
-                **header("profile", recipe, contender, cases, params, machine, run_id),
+                **selection.header("profile", contender, [task.case for task in done], run_id),
                 skipped=tuple(Skip(case=miss.case, reason=miss.reason) for miss in missed),
                 profiler=ncu.version,
                 ncu_report=report.name,
                 cases=tuple(map(profiled, done)),
             )
             receipts.append(receipt)
-    return receipts, problems
+    if out and receipts:
+        write_receipts(receipts, out)
+        shutil.copyfile(report, out.with_suffix(".ncu-rep"))
+    return ProfileResult(report, "ncu-ui", len(succeeded), problems, receipts)
 
 
-def kernel_durations_us(
-    ref: RecipeRef, contender: Contender, cases: Sequence[Case], params: Params, device: str
-) -> list[float]:
-    """For each case, the median time of a call's kernels as the profiler measures it."""
-    repeated = [case for case in cases for _ in range(DURATION_CALLS)]
-    request = Request(ref, [contender], repeated, params, device)
-    collection = Collection(request.capability, params.bench.cache == "cold", duration_only=True)
-    job, problems = prepare(request)
+def record_timeline(selection: Selection) -> ProfileResult:
+    """When each kernel ran: by Nsight Systems where it works, else by torch.profiler."""
+    job, problems = _prepare(selection)
+    tasks = tuple(replace(t, label=f"{t.contender.name} on {t.case.name}") for t in job.tasks)
+    job, stem = replace(job, tasks=tasks), REPORTS / file_name(selection.ref.name)
+    REPORTS.mkdir(parents=True, exist_ok=True)
+    file, viewer = Path(f"{stem}.nsys-rep"), "nsys-ui"
+    outcomes = _with_nsight_systems(job, file)
+    if outcomes is None:
+        file, viewer = Path(f"{stem}.trace.json"), "Perfetto or chrome://tracing"
+        outcomes = workers.run(trace, job, file, timeout_s=job.total_timeout_s)
+    problems += filter(None, map(problem_of, job.tasks, outcomes))
+    return ProfileResult(file, viewer, outcomes.count(Outcome()), problems)
+
+
+def kernel_durations_us(selection: Selection) -> list[float]:
+    """For each case, the median time of the subject's kernels as the profiler measures it."""
+    is_cold = selection.params.bench.cache == "cold"
+    collection = Collection(_capability(selection), is_cold, duration_only=True)
+    repeated = tuple(case for case in selection.cases for _ in range(DURATION_CALLS))
+    job, problems = _prepare(replace(selection, cases=repeated, cases_were_named=True))
     with TemporaryDirectory() as folder:
-        session = collect(find_ncu(), job, collection, Path(folder))
-    problems += filter(None, map(session.problem_of, job.tasks))
+        capture = collect(find_ncu(), job, collection, Path(folder))
+    problems += filter(None, map(capture.problem_of, job.tasks))
     if problems:
-        raise CookbookError(f"{contender.name} on {problems[0].case}: {problems[0].reason}")
+        raise CookbookError(f"{problems[0].subject} on {problems[0].case}: {problems[0].reason}")
     return [
         statistics.median(
-            sum(launch.duration_us for launch in session.launches_of(task))
+            sum(launch.duration_us for launch in capture.launches_of(task))
             for task in job.tasks
             if task.case == case
         )
-        for case in cases
+        for case in selection.cases
     ]
 
 
-def _hot_lines(session: Session, task: Task) -> tuple[HotLine, ...]:
-    longest = max(session.launches_of(task), key=lambda launch: launch.duration_us)
-    lines = parse_source_page(source_page(find_ncu(), session.report, longest.index))
+def usual_cases(
+    recipe: Recipe, contender: Contender, declared: Sequence[Case], capability: Capability
+) -> list[Case]:
+    """The contender's first timed case, and those that are tagged "profile"."""
+    cases = [case for case in declared if "edge" not in case.tags]
+    if contender.kind == "variant":
+        cases = [case for case in cases if units(recipe, contender, case, capability)]
+    labels = (
+        recipe.candidate_cases if contender.kind == "candidate" else timed_on(recipe, contender)
+    )
+    if labels is not None:  # in their order, so that a rung and its parent share their first case
+        named = {case.name: case for label in labels for case in cases if selects([label], case)}
+        cases = list(named.values())
+    return cases[:1] + [case for case in cases[1:] if PROFILE_TAG in case.tags]
+
+
+def _capability(selection: Selection) -> Capability:
+    if selection.machine.capability is None:
+        raise UnavailableError("profiling needs a GPU; no kernel ran")
+    return selection.machine.capability
+
+
+def _contenders(selection: Selection) -> Sequence[Contender]:
+    rivals = [c for c in selection.baselines if is_rival(selection.recipe, c)]
+    if not selection.subjects:
+        return rivals
+    # A host-bound baseline is a long run of launches, each of which the profiler would replay.
+    beside = rivals[:1] if selection.all_variants and not selection.recipe.host_bound else []
+    return (*selection.subjects, *beside)
+
+
+def _prepare(selection: Selection) -> tuple[Job, list[Problem]]:
+    """What does not compile is left out of the job."""
+    recipe, params, capability = selection.recipe, selection.params, _capability(selection)
+    named = selection.cases if selection.cases_were_named else None
+    pairs = [
+        (contender, case)
+        for contender in _contenders(selection)
+        for case in named or usual_cases(recipe, contender, recipe.all_cases(params), capability)
+    ]
+    errors = build_each([selection.units(contender, case) for contender, case in pairs])
+    tasks, problems = [], []
+    for number, ((contender, case), error) in enumerate(zip(pairs, errors, strict=True)):
+        if error:
+            problems.append(Problem(contender.name, case.name, error, is_failure=True))
+        else:
+            tasks.append(Task(contender, case, CALL_RANGE.format(number)))
+    job = Job(selection.ref, tuple(tasks), params.seed, selection.device, selection.timeout_s)
+    return job, problems
+
+
+def _hot_lines(capture: Capture, task: Task) -> tuple[HotLine, ...]:
+    longest = max(capture.launches_of(task), key=lambda launch: launch.duration_us)
+    lines = parse_source_page(source_page(find_ncu(), capture.report, longest.index))
     if not lines:
         log.warning("%s has no source lines: it was built without -lineinfo", task.contender.name)
     return lines
+
+
+def _with_nsight_systems(job: Job, file: Path) -> tuple[Outcome, ...] | None:
+    nsys = find_tool("nsys")
+    if nsys is None:
+        log.info("Nsight Systems (nsys) is not on PATH; using torch.profiler")
+        return None
+    with TemporaryDirectory() as folder:
+        report = Path(folder, "timeline.nsys-rep")
+        flags = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", f"--output={report}")
+        outcomes = run_under([nsys.path, "profile", *flags], job, Path(folder)).outcomes or ()
+        if not report.exists() or len(outcomes) < len(job.tasks):
+            log.info("Nsight Systems made no whole report; using torch.profiler")
+            return None
+        shutil.move(report, file)
+    return outcomes

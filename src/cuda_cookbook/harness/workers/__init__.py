@@ -1,7 +1,7 @@
 """Private: runs code in fresh child processes, under a time limit. This is no security sandbox."""
 
 from cuda_cookbook.harness.workers.failure import WorkerFailed
-from cuda_cookbook.harness.workers.nursery import start_nursery
+from cuda_cookbook.harness.workers.fork_server import start_fork_server
 from cuda_cookbook.harness.workers.worker import Worker, run, run_each
 
-__all__ = ["Worker", "WorkerFailed", "run", "run_each", "start_nursery"]
+__all__ = ["Worker", "WorkerFailed", "run", "run_each", "start_fork_server"]

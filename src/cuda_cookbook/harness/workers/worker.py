@@ -1,4 +1,4 @@
-"""The parent's handle on a worker process."""
+"""A worker process: the parent's handle on it, and the loop that answers its requests."""
 
 import contextlib
 import logging
@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exit_code
+from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, from_exit_code
+from cuda_cookbook.harness.workers.fork_server import start_fork_server
 from cuda_cookbook.harness.workers.mailbox import Mailbox
-from cuda_cookbook.harness.workers.nursery import start_nursery
 
 Result = TypeVar("Result")
 
@@ -32,11 +33,11 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        self._nursery = start_nursery()
+        self._server = start_fork_server()
         self._mailbox = Mailbox.create()
         self._channel, theirs = Pipe()
         with theirs:
-            self.pid = self._nursery.fork((theirs.fileno(), self._mailbox.descriptor, STDERR))
+            self.pid = self._server.fork((theirs.fileno(), self._mailbox.descriptor, STDERR))
         self._channel.send((str(Path.cwd()), dict(os.environ), sys.path))
         self._busy_since = 0.0
         self._exit_code = 0
@@ -85,8 +86,8 @@ class Worker:
     def close(self) -> None:
         if self.is_open:
             try:
-                if self._nursery.is_running:
-                    self._exit_code = self._nursery.end(self.pid)
+                if self._server.is_running:
+                    self._exit_code = self._server.end(self.pid)
             finally:
                 self._channel.close()
                 self._mailbox.close()
@@ -149,7 +150,56 @@ def run_each(
         return list(pool.map(attempt, argument_lists))
     except KeyboardInterrupt:
         pool.shutdown(wait=False, cancel_futures=True)
-        start_nursery().close()  # ends the workers that the threads are waiting for
+        start_fork_server().close()  # ends the workers that the threads are waiting for
         raise
     finally:
         pool.shutdown()
+
+
+class _ToParent(logging.Handler):
+    def __init__(self, parent: Connection) -> None:
+        super().__init__()
+        self._parent = parent
+
+    def emit(self, record: logging.LogRecord) -> None:
+        entry = (record.name, record.levelno, record.getMessage())
+        self._parent.send_bytes(pickle.dumps(("log", entry)))
+
+
+def serve(channel: int, mailbox_descriptor: int, stderr: int) -> None:
+    """The worker's main function."""
+    for stream in (1, 2):  # the parent's stdout may have to stay pure JSON
+        os.dup2(stderr, stream)
+    for descriptor in (channel, mailbox_descriptor, stderr):
+        os.set_inheritable(descriptor, False)
+    parent, mailbox = Connection(channel), Mailbox(mailbox_descriptor)
+    os.register_at_fork(after_in_child=parent.close)  # or a crash would look like a hang
+    _adopt(*parent.recv())
+    progress = logging.getLogger("cuda_cookbook")
+    progress.addHandler(_ToParent(parent))
+    progress.setLevel(logging.INFO)
+    progress.propagate = False
+
+    hosted: tuple[object, ...] = ()
+    while True:
+        request = parent.recv_bytes()
+        try:
+            function, arguments, is_host = pickle.loads(request)
+            result = function(*hosted, *arguments)
+            if is_host:
+                hosted, result = (result,), None
+            reply = mailbox.pack(("result", result))
+            del result
+        except BaseException as error:
+            reply = pickle.dumps(("error", from_exception(error)))
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        parent.send_bytes(reply)
+
+
+def _adopt(folder: str, environment: dict[str, str], import_path: list[str]) -> None:
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:] = import_path
+    sys.argv[1:] = []

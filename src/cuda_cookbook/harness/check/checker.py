@@ -1,0 +1,207 @@
+"""One contender on one case, in two halves that may run apart: observing, and judging."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+
+from cuda_cookbook.core.contender import Contender, RecipeRef
+from cuda_cookbook.core.errors import CookbookError, UnsupportedError
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Recipe
+from cuda_cookbook.harness.check.generate import SOAK
+from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors
+from cuda_cookbook.harness.check.judge import (
+    Expected,
+    as_tuple,
+    expect,
+    failed,
+    judge,
+    prefaced,
+    worst,
+)
+from cuda_cookbook.harness.check.observe import Observation, Routine, observe
+from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
+from cuda_cookbook.harness.contenders.user_code import describe_error
+from cuda_cookbook.harness.measure.tamper import TamperCheck
+from cuda_cookbook.harness.workers import Worker
+from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, is_out_of_memory
+from cuda_cookbook.results.receipts.common import Check, Skip
+
+DECOY_SEED_STEP = 1_000_003
+# A ladder has many rungs to get through, and a candidate comes alone.
+SOAK_CALLS = {"variant": 200, "baseline": 200, "candidate": 2000}
+
+PREPARATION_S = 120  # for the harness's own work in a worker: starting, or a reference
+LOADING_FACTOR = 3  # of the limit for one case: importing a candidate may compile it
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What every contender shares on one case. Each part is computed when it is first needed."""
+
+    recipe: Recipe
+    case: Case
+    params: Params
+    device: str
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return draw_arguments(self.recipe, self.case, self.params.seed, self.device)
+
+    @cached_property
+    def decoy(self) -> Arguments:
+        seed = self.params.seed + DECOY_SEED_STEP
+        return draw_arguments(self.recipe, self.case, seed, self.device)
+
+    @cached_property
+    def expected(self) -> Expected:
+        return expect(self.recipe, self.case, self.arguments, self.params)
+
+
+class Checker:
+    """Checks in the calling process. It remembers the last case, so go case by case."""
+
+    def __init__(self, ref: RecipeRef, params: Params, device: str) -> None:
+        self._recipe, self._params, self._device = load_recipe(ref), params, device
+        self._problem: Problem | None = None
+        self._loaded: dict[str, Implementation] = {}
+        if device != "cpu":
+            torch.cuda.set_device(device)
+
+    def problem(self, case: Case) -> Problem:
+        if self._problem is None or self._problem.case != case:
+            self._problem = Problem(self._recipe, case, self._params, self._device)
+        return self._problem
+
+    def load(self, contender: Contender) -> None:
+        if self._device == "cpu":
+            torch.set_num_threads(1)  # on small cases, a pool of threads only fights the judge's
+        self._tamper_check = TamperCheck()
+        implementation = load(self._recipe, contender)
+        if is_on_host(self._recipe, contender):
+            implementation = _through_host(implementation, self._device)
+        self._loaded[repr(contender)] = implementation
+
+    def observe(self, contender: Contender, case: Case) -> Observation:
+        """An error that the contender raises is its fault; any other is the recipe's."""
+        problem = self.problem(case)
+        arguments, decoy = problem.arguments, problem.decoy
+        routine = Routine(
+            repeats=self._params.fuzz.repeats,
+            soak_calls=SOAK_CALLS[contender.kind] if SOAK in case.tags else 0,
+            hold_stream=contender.kind == "candidate",
+            contiguous_output=self._recipe.contiguous_output,
+        )
+        try:
+            observation = observe(self._loaded[repr(contender)], arguments, decoy, routine)
+            self._tamper_check.verify()
+            return observation
+        except Exception as error:
+            named = from_exception(error)
+            fatal = isinstance(named, WorkerFailed) and named.is_fatal
+            if fatal or is_out_of_memory(error) or isinstance(error, UnsupportedError):
+                raise
+            return Observation(fault=str(named))
+
+    def judge(self, contender: Contender, case: Case, observation: Observation) -> Check:
+        if observation.fault:
+            return failed(observation.fault)
+        expected = self.problem(case).expected
+        first, *later = (judge(expected, result) for result in observation.results)
+        if not (first.passed and later):
+            return first
+        if not later[0].passed:
+            return prefaced(later[0], "right at first, but on a repeat ")
+        # A user's kernel may add in any order. Ours promise the same bits, so this is a race.
+        if contender.kind == "variant" and self._recipe.repeatable:
+            return failed("gave different bits on a repeat of the same call")
+        return worst([first, *later])
+
+    def check(self, contender: Contender, case: Case) -> Check:
+        return self.judge(contender, case, self.observe(contender, case))
+
+
+def _through_host(implementation: Implementation, device: str) -> Implementation:
+    def call(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, ...]:
+        moved = map_tensors(Arguments(args, kwargs), torch.Tensor.cpu)
+        return tuple(t.to(device) for t in as_tuple(implementation(*moved.args, **moved.kwargs)))
+
+    return call
+
+
+class CannotLoad(CookbookError):
+    pass
+
+
+class IsolatedChecker:
+    """Runs a Checker in a worker, and replaces the worker when a contender kills it.
+
+    Our own variants and baselines are judged inside the worker. A candidate's worker only hands
+    back outputs: the reference and the verdict stay in this process.
+    """
+
+    def __init__(self, ref: RecipeRef, params: Params, device: str, timeout_s: float) -> None:
+        self._setup, self._timeout_s = (ref, params, device), timeout_s
+        self._worker: Worker | None = None
+        self._loaded: list[Contender] = []
+        self.fatal: WorkerFailed | None = None  # how the last check ended its worker, if it did
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._worker:
+            self._worker.close()
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(*self._setup)
+
+    def check(self, contender: Contender, case: Case) -> Check | Skip:
+        self.fatal = None
+        worker = self._worker_with(contender)
+        try:
+            if contender.kind == "candidate":
+                return self._check_candidate(worker, contender, case)
+            limit_s = self._timeout_s + PREPARATION_S
+            return worker.call(Checker.check, contender, case, timeout_s=limit_s)
+        except UnsupportedError as refusal:
+            return Skip(case=case.name, reason=str(refusal))
+        except Exception as error:
+            if isinstance(error, WorkerFailed) and error.is_fatal:
+                self.fatal = error
+                return failed(str(error))
+            if is_out_of_memory(error):
+                return Skip(case=case.name, reason="it does not fit in memory")
+            cause = describe_error(error, None)
+            raise CookbookError(f"the case {case.name} cannot be checked: {cause}") from error
+
+    def _check_candidate(self, worker: Worker, contender: Contender, case: Case) -> Check:
+        try:
+            observation = worker.call(Checker.observe, contender, case, timeout_s=self._timeout_s)
+        except CookbookError as error:
+            if isinstance(error, UnsupportedError) or not worker.is_open:
+                raise
+            worker.close()  # it may be hoarding memory
+            _ = self._checker.problem(case).expected  # raises if the case itself is to blame
+            raise WorkerFailed(str(error), "crash") from None
+        try:
+            return self._checker.judge(contender, case, observation)
+        finally:
+            torch.cuda.empty_cache()  # the candidate's next case may need the room
+
+    def _worker_with(self, contender: Contender) -> Worker:
+        if self._worker is None or not self._worker.is_open:
+            self._worker, self._loaded = Worker(), []
+            self._worker.host(Checker, *self._setup)
+            self._worker.result(PREPARATION_S)
+        if contender not in self._loaded:
+            limit_s = LOADING_FACTOR * self._timeout_s if contender.file else PREPARATION_S
+            try:
+                self._worker.call(Checker.load, contender, timeout_s=limit_s)
+            except CookbookError as error:
+                raise CannotLoad(str(error)) from None
+            self._loaded.append(contender)
+        return self._worker

@@ -1,0 +1,218 @@
+"""A fuzz run: build, check the declared cases, check generated ones, shrink what failed."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from cuda_cookbook.core.contender import (
+    Contender,
+)
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.recipe import Case, selects
+from cuda_cookbook.harness.check.checker import CannotLoad, IsolatedChecker
+from cuda_cookbook.harness.check.findings import ContenderState, Finding
+from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases, shrink
+from cuda_cookbook.harness.check.sanitize import Tool, find_sanitizer, sanitize
+from cuda_cookbook.harness.contenders.load import timed_on
+from cuda_cookbook.harness.prebuild import build_each
+from cuda_cookbook.harness.selection import Selection
+from cuda_cookbook.harness.verdict import Verdict
+from cuda_cookbook.results.receipts.common import Check
+from cuda_cookbook.results.receipts.fuzz import FuzzReceipt
+from cuda_cookbook.results.receipts.header import new_run_id
+from cuda_cookbook.results.receipts.store import write_receipts
+
+log = logging.getLogger(__name__)
+
+# A rung that is too slow to time on every case is still checked on these.
+ALWAYS_CHECKED = ("grid", "edge", "cpu")
+
+
+@dataclass(frozen=True)
+class FuzzResult:
+    selection: Selection
+    receipts: list[FuzzReceipt]
+
+    @property
+    def verdict(self) -> Verdict:
+        """A fault in PyTorch fails the run only where that baseline was asked for by name."""
+        only_pytorch = not self.selection.subjects and self.selection.ref.file is None
+        return "passed" if only_pytorch or all(r.passed for r in self.receipts) else "failed"
+
+
+def fuzz(
+    selection: Selection,
+    *,
+    depth: Depth | None = None,
+    sanitizers: Sequence[Tool] = (),
+    replay: tuple[Case, int] | None = None,
+    fail_fast: bool = False,
+    out: Path | None = None,
+) -> FuzzResult:
+    """Checks the subjects, or else the baselines. One of ours that takes no case gets no receipt.
+
+    `replay` is a case with its seed, to be checked alone. With `fail_fast`, a contender is dropped
+    at its first failure, which is not shrunk.
+    """
+    if replay:
+        selection, depth = _replaying(selection, *replay), Depth.GIVEN
+    if sanitizers:
+        find_sanitizer(selection.device)
+    depth = depth or (Depth.VALUES if selection.cases_were_named else Depth.FULL)
+    fuzzer = Fuzzer(selection, depth, fail_fast)
+    states = [ContenderState(contender) for contender in selection.subjects or selection.baselines]
+    fuzzer.build(states)
+    fuzzer.run([state for state in states if state.contender.kind != "candidate"])
+    for state in states:
+        if state.contender.kind == "candidate":
+            fuzzer.run([state])
+    _sanitize(selection, states, sanitizers)
+
+    run_id = new_run_id()
+    receipts = [
+        state.receipt(selection.header("fuzz", state.contender, state.declared_cases, run_id))
+        for state in states
+        if state.findings or state.error or state.contender.kind == "candidate"
+    ]
+    if not receipts:
+        raise UnavailableError("nothing was checked: no contender takes the chosen cases")
+    if out:
+        write_receipts(receipts, out)
+    return FuzzResult(selection, receipts)
+
+
+def _replaying(selection: Selection, case: Case, seed: int) -> Selection:
+    try:
+        selection.recipe.bytes(case)
+    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise CookbookError(
+            f"--replay: this is no case of {selection.ref.name}: {error!r}"
+        ) from None
+    params = selection.params.model_copy(update={"seed": seed})
+    return replace(selection, cases=(case,), params=params)
+
+
+def _sanitize(
+    selection: Selection, states: Sequence[ContenderState], tools: Sequence[Tool]
+) -> None:
+    """Of a whole ladder, only the shipped variants are worth the tools' time."""
+    spared = [v.name for v in selection.recipe.variants if selection.all_variants and not v.shipped]
+    sound = [s for s in states if s.findings and not s.stopped and s.contender.name not in spared]
+    if pairs := list(product(sound, tools)):
+        log.info("%s: running %s", selection.ref.name, " and ".join(tools))
+        jobs = [(s.contender, tool, [f.case for f in s.findings]) for s, tool in pairs]
+        results = sanitize(selection.ref, jobs, selection.params.seed, selection.device)
+        for (state, _), result in zip(pairs, results, strict=True):
+            state.sanitized.append(result)
+
+
+class Fuzzer:
+    def __init__(self, selection: Selection, depth: Depth, fail_fast: bool) -> None:
+        self._selection, self._recipe = selection, selection.recipe
+        self._depth, self._fail_fast = depth, fail_fast
+        self._drawn: list[Case] = []
+        if depth is Depth.FULL:
+            is_cpu = selection.device == "cpu"
+            self._drawn = random_cases(self._recipe, selection.params, small=is_cpu)
+
+    def build(self, states: Sequence[ContenderState]) -> None:
+        """For all that each will be checked on if all goes well: a layout may need its own unit."""
+        needs = []
+        for state in states:
+            declared = [case for case in self._selection.cases if self._takes(state, case)]
+            drawn = [case for case in self._drawn if self._takes(state, case)]
+            harder = harder_cases(self._recipe, declared, self._depth)
+            needs.append(self._selection.units(state.contender, *declared, *harder, *drawn))
+        for state, error in zip(states, build_each(needs), strict=True):
+            state.error = error
+
+    def run(self, states: Sequence[ContenderState]) -> None:
+        """These contenders share a worker."""
+        chosen = self._selection
+        with IsolatedChecker(chosen.ref, chosen.params, chosen.device, chosen.timeout_s) as checker:
+            self._check(checker, states, chosen.cases, self._takes, generated=False)
+            eager = [state for state in states if not self._is_limited_baseline(state.contender)]
+            harder = {id(s): harder_cases(self._recipe, s.passed_cases, self._depth) for s in eager}
+            distinct = {case.name: case for cases in harder.values() for case in cases}
+
+            def takes(state: ContenderState, case: Case) -> bool:
+                is_drawn = case in self._drawn
+                return case in harder[id(state)] or (is_drawn and self._takes(state, case))
+
+            self._check(checker, eager, [*distinct.values(), *self._drawn], takes, generated=True)
+            if self._fail_fast or self._depth is Depth.GIVEN:
+                return
+            for state in states:
+                if state.failures and not state.hung:
+                    self._shrink(checker, state)
+
+    def _check(
+        self,
+        checker: IsolatedChecker,
+        states: Sequence[ContenderState],
+        cases: Sequence[Case],
+        takes: Callable[[ContenderState, Case], bool],
+        *,
+        generated: bool,
+    ) -> None:
+        going = [state for state in states if not (state.error or state.stopped)]
+        if going and cases:
+            who = going[0].contender.name if len(going) == 1 else f"{len(going)} contenders"
+            kind = "generated" if generated else "declared"
+            log.info("%s: checking %s on %d %s cases", self._recipe.name, who, len(cases), kind)
+        for case in cases:
+            for state in going:
+                if state.error or state.stopped or not takes(state, case):
+                    continue
+                try:
+                    result = checker.check(state.contender, case)
+                except CannotLoad as error:
+                    state.error = str(error)
+                    continue
+                state.add(case, result, generated=generated)
+                state.stopped = bool(checker.fatal or (self._fail_fast and state.failures))
+                state.hung = checker.fatal is not None and checker.fatal.cause == "hang"
+
+    def _shrink(self, checker: IsolatedChecker, state: ContenderState) -> None:
+        recipe, contender = self._recipe, state.contender
+        start = min(state.failures, key=lambda finding: recipe.bytes(finding.case))
+        kernels = self._selection.units(contender, start.case)
+        log.info("%s: shrinking the failure of %s", recipe.name, contender.name)
+
+        def still_fails(case: Case) -> bool:
+            try:
+                grew = recipe.bytes(case) > recipe.bytes((state.shrunk or start).case)
+                if grew or self._selection.units(contender, case) != kernels:
+                    return False
+                result = checker.check(contender, case)
+            except Exception:  # the recipe has no such case: a key is missing, or sizes clash
+                return False
+            if not isinstance(result, Check) or _kind_of(result) != _kind_of(start.check):
+                return False
+            state.shrunk = Finding(case, result)
+            return True
+
+        shrink(start.case, still_fails)
+
+    def _takes(self, state: ContenderState, case: Case) -> bool:
+        contender = state.contender
+        if contender.kind == "variant" and not self._selection.units(contender, case):
+            return False
+        if self._depth is not Depth.FULL or case in self._drawn:
+            return True
+        is_always_checked = contender.kind == "variant" and selects(ALWAYS_CHECKED, case)
+        return is_always_checked or selects(timed_on(self._recipe, contender), case)
+
+    def _is_limited_baseline(self, contender: Contender) -> bool:
+        """One that is kept to a few cases, as torch.compile is: each new shape costs it seconds."""
+        return contender.kind == "baseline" and bool(timed_on(self._recipe, contender))
+
+
+def _kind_of(check: Check) -> str | None:
+    """A failure's opening words without their figures, which stay alike while a case shrinks."""
+    if check.failure is None:
+        return None
+    return " ".join(re.findall(r"[^\W\d]+", check.failure)[:2])

@@ -1,1 +1,0 @@
-"""Private: what `cookbook env` verifies."""

@@ -1,0 +1,179 @@
+"""What a worker holds while it times: contenders, inputs and timers. It sees no reference."""
+
+import ctypes
+import gc
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from cuda_cookbook.core.contender import Contender, RecipeRef
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.recipe import Case, Implementation
+from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors
+from cuda_cookbook.harness.check.judge import as_tuple, malformed
+from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
+from cuda_cookbook.harness.measure.input_sets import InputSets
+from cuda_cookbook.harness.measure.memory import give_back_spare
+from cuda_cookbook.harness.measure.schedule import (
+    Key,
+    Probe,
+    Sample,
+    SamplePlan,
+    TimerName,
+    key_of,
+    warmup_seeds,
+)
+from cuda_cookbook.harness.measure.tamper import TamperCheck
+from cuda_cookbook.harness.measure.timers import LEAD_IN_BELOW_US, Calls, HeldEvents, WallClock
+
+Outputs = tuple[torch.Tensor, ...]
+
+FLUSHED_L2S = 2
+HOST = torch.device("cpu")
+
+# glibc's settings, and the most that each takes.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MALLOC_LIMITS_BYTES = {M_TRIM_THRESHOLD: 2**31 - 1, M_MMAP_THRESHOLD: 32 << 20}
+
+
+class Sampler:
+    def __init__(self, ref: RecipeRef, params: Params, device: str) -> None:
+        self._recipe = load_recipe(ref)
+        self._seed, self._is_cold = params.seed, params.bench.cache == "cold"
+        self._device = torch.device(device)
+        self._implementations: dict[Key, Implementation] = {}
+        self._flush: Callable[[], object] = lambda: None
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+            l2_bytes = torch.cuda.get_device_properties(self._device).L2_cache_size
+            self._flush = torch.empty(FLUSHED_L2S * l2_bytes // 4, device=self._device).zero_
+        else:
+            torch.set_num_threads(1)  # a pool of threads mostly times the machine's other load
+        keep_freed_pages()
+        self._tamper_check = TamperCheck()
+
+    def begin(self, case: Case) -> None:
+        draw = partial(draw_arguments, self._recipe, case, device=self._device)
+        on_host = InputSets(lambda seed: map_tensors(draw(seed), torch.Tensor.cpu))
+        self._sets = {HOST: on_host, self._device: InputSets(draw)}
+        self._timers: dict[tuple[Key, TimerName], HeldEvents | WallClock] = {}
+        self._evidence: dict[Key, list[Outputs]] = {}
+        # Checked outputs are never freed, or the next `torch.empty` could hold a right answer.
+        self._pinned: list[object] = []
+        give_back_spare(self._device)
+
+    def first_call(self, contender: Contender, is_checked: bool) -> None:
+        """Loads, compiles and plans whatever the contender needs for this case."""
+        if key_of(contender) not in self._implementations:
+            self._implementations[key_of(contender)] = load(self._recipe, contender)
+            self._tamper_check.verify()
+        self.sample(contender, "wall-clock", [self._seed], 0 if is_checked else None)
+        give_back_spare(self._device)
+
+    def probe(self, contender: Contender) -> Probe:
+        """Finds the timer that suits the contender."""
+        tries_events = self._home_of(contender) != HOST and not self._recipe.host_bound
+        if tries_events and (sample := self.sample(contender, "events", [self._seed])).held:
+            return Probe("events", sample.call_us)
+        call_us = self.sample(contender, "wall-clock", [self._seed]).call_us
+        if call_us < LEAD_IN_BELOW_US:  # now with a lead-in call
+            call_us = min(call_us, self.sample(contender, "wall-clock", [self._seed]).call_us)
+        return Probe("wall-clock", call_us, synchronises=tries_events)
+
+    def draw_inputs(self, contender: Contender, plan: SamplePlan) -> None:
+        """Draws the input sets, which all processes can do at once."""
+        self._sets[self._home_of(contender)].stage(warmup_seeds(self._seed, plan.sets))
+        self._sets[self._home_of(contender)].reveal()
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
+
+    def warm_up(self, contender: Contender, plan: SamplePlan) -> None:
+        seeds = warmup_seeds(self._seed, plan.sets)
+        for _ in range(0, plan.warmups, plan.calls):
+            self.sample(contender, plan.timer, seeds, None, plan.calls)
+
+    def sample(
+        self,
+        contender: Contender,
+        timer: TimerName,
+        seeds: Sequence[int],
+        audited: int | None = None,
+        count: int = 1,
+    ) -> Sample:
+        """Makes `count` calls, the last on set 0, and keeps the output for set `audited`."""
+        sets = self._sets[self._home_of(contender)]
+        implementation = self._implementations[key_of(contender)]
+        staged = sets.stage(seeds)
+        inputs = staged[:count][::-1] if self._is_cold else staged * count
+        lead_in = staged[count:] if self._is_cold else staged
+        kept: list[Any] = []
+
+        def lead() -> list[Any]:
+            return [implementation(*spare.args, **spare.kwargs) for spare in lead_in]
+
+        def prepare() -> object:
+            if not self._is_cold:
+                lead()  # before the new values, so that it computes nothing in advance
+                sets.reveal()
+                return None
+            sets.reveal()
+            self._flush()
+            return lead()  # it takes the cost of following the flush
+
+        def take_back() -> None:
+            if self._is_cold:  # a warm lead-in would run on the zeros, which not all code takes
+                sets.conceal()
+
+        def finish(outputs: list[Any]) -> None:
+            if audited is not None:
+                kept.clear()  # of an attempt whose hold ran out
+                kept.extend((outputs[-1 - audited], self._copy(contender, outputs[-1 - audited])))
+
+        gc.disable()  # a collection would land in some call's time
+        try:
+            calls = Calls(implementation, inputs, prepare, finish, self._is_cold, take_back)
+            sample = self._timer(contender, timer).sample(calls)
+        finally:
+            gc.enable()
+        if contender.kind == "candidate":
+            self._tamper_check.verify()
+        if audited is not None:
+            if sets.repair(audited):
+                raise CookbookError("changed its inputs")
+            self._pinned += kept
+            self._evidence.setdefault(key_of(contender), []).append(kept[-1])
+        return sample
+
+    def pop_output(self, contender: Contender) -> Outputs:
+        """The oldest kept output."""
+        return self._evidence[key_of(contender)].pop(0)
+
+    def _copy(self, contender: Contender, output: Any) -> Outputs:
+        if fault := malformed(
+            output, self._home_of(contender), contiguous=self._recipe.contiguous_output
+        ):
+            raise CookbookError(fault)
+        return tuple(tensor.detach().clone() for tensor in as_tuple(output))
+
+    def _timer(self, contender: Contender, name: TimerName) -> HeldEvents | WallClock:
+        key = key_of(contender), name
+        if key not in self._timers:
+            self._timers[key] = (HeldEvents if name == "events" else WallClock)(self._device)
+        return self._timers[key]
+
+    def _home_of(self, contender: Contender) -> torch.device:
+        return HOST if is_on_host(self._recipe, contender) else self._device
+
+
+def keep_freed_pages() -> None:
+    """Keeps page faults out of a time on the host.
+
+    By default, the heap's history decides whether a sample's outputs go back to the system.
+    Where they do, the next sample faults them in again, which can triple its time.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for setting, limit in MALLOC_LIMITS_BYTES.items():
+            mallopt(setting, limit)

@@ -1,1 +1,0 @@
-"""Private: what the stages of `dvc.yaml` read and write."""

@@ -1,0 +1,227 @@
+"""What a run is about: a recipe, contenders, cases and a device. Every run starts from one."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cuda_cookbook.build.builder import build
+from cuda_cookbook.build.plan import default_architectures
+from cuda_cookbook.build.toolchain import find_nvcc
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, Capability
+from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
+from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.recipe import Case, Recipe, selects
+from cuda_cookbook.core.variant import Unit
+from cuda_cookbook.harness.contenders.load import load_recipe, units
+from cuda_cookbook.harness.machine import describe_machine, resolve_device
+from cuda_cookbook.results.receipts.common import Machine
+from cuda_cookbook.results.receipts.header import header
+
+log = logging.getLogger(__name__)
+
+DEFAULT_RECIPE = "attention"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`select` makes one from names. It can be pickled, and `replace` narrows it."""
+
+    ref: RecipeRef
+    # What the run is about: the named variant or baseline and the candidates, or else the shipped
+    # variants that run on the card. Empty where only baselines can run.
+    subjects: tuple[Contender, ...]
+    cases: tuple[Case, ...]  # "edge" cases included
+    params: Params
+    device: str
+    baselines: tuple[Contender, ...] = ()  # the other baselines that run on the device
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    all_variants: bool = False
+    cases_were_named: bool = False  # so a run keeps to them, and chooses none of its own
+
+    @property
+    def recipe(self) -> Recipe:
+        return load_recipe(self.ref)
+
+    @property
+    def machine(self) -> Machine:
+        return describe_machine(self.device)
+
+    @property
+    def contenders(self) -> tuple[Contender, ...]:
+        return self.subjects + self.baselines
+
+    def units(self, contender: Contender, *cases: Case) -> list[Unit]:
+        """What must be built to run it on these cases. Empty on a CPU."""
+        recipe, card = self.recipe, self.machine.capability
+        return [unit for case in cases if card for unit in units(recipe, contender, case, card)]
+
+    def with_bench(self, **settings: object) -> "Selection":
+        bench = self.params.bench.model_copy(update=settings)
+        return replace(self, params=self.params.model_copy(update={"bench": bench}))
+
+    def header(
+        self, kind: str, contender: Contender, cases: Sequence[Case], run_id: str
+    ) -> dict[str, Any]:
+        return header(kind, self.recipe, contender, cases, self.params, self.machine, run_id)
+
+
+def select(
+    target: str | None,
+    params: Params,
+    *,
+    recipe_file: Path | None = None,
+    candidates: Sequence[str] = (),
+    only: Sequence[str] | None = None,
+    all_variants: bool = False,
+    device: str | None = None,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+    remote: bool = False,
+) -> Selection:
+    """Takes names as the command line does. Mistakes in them are raised before a lack of GPU.
+
+    With `remote`, the GPU is another machine's, and is taken to run every variant.
+    """
+    if not (math.isfinite(timeout_s) and timeout_s > 0):
+        raise CookbookError("--timeout must be a positive number of seconds")
+    ref, member = _recipe_and_member(target, recipe_file)
+    recipe = load_recipe(ref)
+    if member is not None and all_variants:
+        raise CookbookError(f"--all-variants takes a whole recipe; leave out ':{member}'")
+    named = (*_member(recipe, member), *parse_candidates(candidates))
+    cases = _only(recipe.all_cases(params), only)
+    if candidates and not only:
+        cases = tuple(case for case in cases if selects(recipe.candidate_cases, case))
+
+    remote = remote and device != "cpu"
+    device = "cuda" if remote else resolve_device(device)
+    capability: Capability | None = DEFAULT_CAPABILITY
+    if not remote:
+        capability = None if device == "cpu" else describe_machine(device).capability
+    baselines = tuple(
+        Contender("baseline", baseline.name)
+        for baseline in recipe.all_baselines()
+        if device.partition(":")[0] in baseline.devices
+    )
+    for contender in named:
+        _require_runnable(recipe, contender, capability, baselines)
+    variants = tuple(
+        Contender("variant", variant.name)
+        for variant in recipe.variants
+        if capability and variant.runs_on(capability)
+        if all_variants or (variant.shipped and not named)
+    )
+    if not (variants or named or baselines):
+        raise UnavailableError(f"{recipe.name} has nothing to run on {device}; add a --candidate")
+    return Selection(
+        ref,
+        subjects=variants + named,
+        baselines=tuple(baseline for baseline in baselines if baseline not in named),
+        cases=cases if capability else _for_cpu(cases, recipe.all_cases(params)),
+        params=params,
+        device=device,
+        timeout_s=timeout_s,
+        all_variants=all_variants,
+        cases_were_named=bool(only),
+    )
+
+
+def parse_candidates(texts: Sequence[str]) -> tuple[Contender, ...]:
+    candidates: dict[str, Contender] = {}
+    for text in texts:
+        path, _, function = (text, "", "") if text.endswith(".cu") else text.rpartition(":")
+        if not (text.endswith(".cu") or (path.endswith(".py") and function.isidentifier())):
+            raise CookbookError(f"--candidate takes FILE.cu or FILE.py:function, not {text!r}")
+        file = _existing(Path(path))
+        name = plain = f"{file.name}:{function}" if function else file.name
+        copies = 1
+        while name in candidates:  # files of one name from different folders
+            copies += 1
+            name = f"{plain} ({copies})"
+        candidates[name] = Contender("candidate", name, file, function or None)
+    return tuple(candidates.values())
+
+
+def _existing(path: Path) -> Path:
+    file = path.expanduser().resolve()
+    if not file.is_file():
+        raise CookbookError(f"{path}: no such file")
+    return file
+
+
+def _recipe_and_member(target: str | None, path: Path | None) -> tuple[RecipeRef, str | None]:
+    name, colon, member = (DEFAULT_RECIPE if target is None else target).partition(":")
+    if path is None:
+        return RecipeRef(name), member if colon else None
+    file = _existing(path)
+    declared = load_recipe(RecipeRef(name, file)).name
+    if target in (None, declared):
+        return RecipeRef(declared, file), None
+    if name != declared:
+        raise CookbookError(f"{path} declares the recipe {declared!r}, not {name!r}")
+    return RecipeRef(declared, file), member
+
+
+def _member(recipe: Recipe, name: str | None) -> tuple[Contender, ...]:
+    if name is None:
+        return ()
+    members = {variant.name: Contender("variant", variant.name) for variant in recipe.variants}
+    for baseline in recipe.all_baselines():
+        members.setdefault(baseline.name, Contender("baseline", baseline.name))
+    if name not in members:
+        raise CookbookError(
+            f"{recipe.name} has no variant or baseline {name!r}; choose from {', '.join(members)}"
+        )
+    return (members[name],)
+
+
+def _require_runnable(
+    recipe: Recipe,
+    contender: Contender,
+    capability: Capability | None,
+    baselines: tuple[Contender, ...],
+) -> None:
+    if contender.kind == "baseline" and contender not in baselines:
+        raise UnavailableError(f"the baseline {contender.name} does not run on this device")
+    if not contender.is_cuda:
+        return
+    if capability is None:
+        state = "compiles" if contender.file and _compiled(contender.file) else "is a CUDA kernel"
+        raise UnavailableError(f"{contender.name} {state}, but it did not run: that needs a GPU")
+    if contender.kind == "variant" and not variant_of(recipe, contender).runs_on(capability):
+        major, minor = capability
+        raise UnavailableError(f"{contender.name} does not run on this GPU (sm_{major}{minor})")
+
+
+def _compiled(source: Path) -> bool:
+    """False with no compiler. A mistake in the source raises: that much needs no GPU."""
+    try:
+        find_nvcc()
+    except BuildError:
+        return False
+    build([Unit(source, (), default_architectures()[0])])
+    return True
+
+
+def _only(cases: tuple[Case, ...], only: Sequence[str] | None) -> tuple[Case, ...]:
+    for label in only or ():
+        if not any(selects([label], case) for case in cases):
+            tags = ", ".join(sorted({tag for case in cases for tag in case.tags})) or "none"
+            raise CookbookError(
+                f"no case has the name or tag {label!r}. The first case is {cases[0].name!r}; "
+                f"the tags are: {tags}. `cookbook list` shows every case."
+            )
+    return tuple(case for case in cases if selects(only, case))
+
+
+def _for_cpu(chosen: tuple[Case, ...], declared: tuple[Case, ...]) -> tuple[Case, ...]:
+    small = tuple(case for case in declared if "cpu" in case.tags)
+    if not small:  # a user's recipe that sets none apart
+        return chosen
+    if both := tuple(case for case in chosen if case in small):
+        return both
+    log.warning("The chosen cases are sized for a GPU; running the small CPU cases instead.")
+    return small

@@ -1,0 +1,69 @@
+"""Scripts stand in for ncu here, since its refusals cannot be provoked, and there may be no GPU."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from cuda_cookbook.build.toolchain import Tool
+from cuda_cookbook.core.contender import Contender, RecipeRef
+from cuda_cookbook.core.errors import UnavailableError
+from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.profile import ncu
+from cuda_cookbook.harness.profile.job import Job, Task
+from cuda_cookbook.harness.profile.ncu import Collection, collect
+
+TASK = Task(Contender("baseline", "torch"), Case("one", {}), "label")
+JOB = Job(RecipeRef("add"), (TASK,), seed=0, device="cuda:0", timeout_s=5)
+
+
+@pytest.mark.parametrize(
+    ("says", "advice"),
+    [
+        ("ERR_NVGPUCTRPERM - The user does not have permission", "RestrictProfilingToAdminUsers=0"),
+        ("Failed to initialize the profiler: LibraryNotLoaded", "--timeline"),
+        ("Something new", "could not start the program:\n==ERROR== Something new"),
+    ],
+)
+def test_a_refusal_says_what_to_do(tmp_path, monkeypatch, says, advice):
+    script = tmp_path / "ncu"
+    script.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && echo 2025.3.1 && exit\necho "==ERROR== {says}"\n'
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with pytest.raises(UnavailableError, match=advice):
+        collect(ncu.find_ncu(), JOB, Collection((9, 0), cold=True), tmp_path)
+
+
+DIES_ON_ONE_TASK = """
+import pathlib, pickle, sys
+from cuda_cookbook.harness.profile.job import Outcome, append_outcome, start_log
+
+job_file = pathlib.Path(sys.argv[-1])
+start_log(job_file)
+for task in pickle.loads(job_file.read_bytes()).tasks:
+    if task.label == "bad":
+        sys.exit("an illegal address")
+    append_outcome(job_file, Outcome(declined="too big") if task.label == "shy" else Outcome())
+"""
+
+
+def test_a_task_that_ends_the_process_fails_alone(tmp_path):
+    script = tmp_path / "ncu"
+    script.write_text(f"#!{sys.executable}{DIES_ON_ONE_TASK}")
+    script.chmod(0o755)
+    tasks = tuple(replace(TASK, label=label) for label in ("shy", "bad", "last"))
+    job = replace(JOB, tasks=tasks)
+    capture = collect(Tool(script, "", ""), job, Collection((9, 0), cold=True), tmp_path)
+    assert [(p.reason, p.is_failure) for p in map(capture.problem_of, tasks)] == [
+        ("too big", False),
+        ("ended the process: an illegal address", True),
+        ("it launched no kernel", False),
+    ]
+
+
+def test_a_missing_ncu_says_where_to_get_it(monkeypatch):
+    monkeypatch.setattr(ncu, "find_tool", lambda name: None)
+    with pytest.raises(UnavailableError, match="CUDA toolkit"):
+        ncu.find_ncu()
