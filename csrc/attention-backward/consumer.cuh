@@ -20,18 +20,18 @@ struct Consumer {
   Shared& shared;
   const int index;
   Cursor<kParcelTurns> turn;
-  Cursor<kKeyStages> keys;
-  Cursor<Config::kQueryStages> queries;
+  KeyRing keys = shared.key_ring();
+  QueryRing queries = shared.query_ring();
   uint32_t ds_parity = 0;
 
   __device__ Parcel& open_parcel() {
-    shared.parcel_open[turn.slot].wait(turn.parity);
-    return shared.parcels[turn.slot < kWriters ? turn.slot : turn.slot - kWriters];
+    shared.parcel_open[turn.slot()].wait(turn.parity());
+    return shared.parcels[turn.slot() < kWriters ? turn.slot() : turn.slot() - kWriters];
   }
 
   __device__ void send_parcel() {
     ptx::fence_async_proxy();
-    shared.parcel_packed[turn.slot].arrive_as_warp();
+    arrive_as_warp(shared.parcel_packed[turn.slot()].address());
     turn.advance(kConsumers);
   }
 
@@ -43,13 +43,13 @@ struct Consumer {
       store_slice(square, i % kSlicesPerPanel, ds[i]);
     }
     ptx::fence_async_proxy();
-    shared.ds_written.arrive_as_warp();
+    arrive_as_warp(shared.ds_written.address());
   }
 
   __device__ __forceinline__ void start_dq(float (&dq)[kSquareShare]) {
     shared.ds_written.wait(ds_parity);
     ds_parity ^= 1;
-    start_query_gradient(dq, shared.ds, shared.k[keys.slot], index);
+    start_query_gradient(dq, shared.ds, shared.k[keys.slot()], index);
   }
 
   // Waits for dQ, which has kLater products queued behind it.
@@ -57,7 +57,7 @@ struct Consumer {
   __device__ __forceinline__ void await_dq(float (&dq)[kSquareShare]) {
     ptx::wgmma_wait<kLater>();
     ptx::pin(dq);
-    shared.ds_read.arrive_as_warp();
+    arrive_as_warp(shared.ds_read.address());
   }
 
   __device__ __forceinline__ void send_dq(float (&dq)[kSquareShare], const Item& item,
@@ -88,11 +88,11 @@ struct Consumer {
     constexpr bool kHasBias = Config::kMask == Mask::kGeneral;
     constexpr bool kEarlyTerms = Config::kEarlyTerms && !kHasBias;
     constexpr bool kStagger = Config::kStagger && !kHasBias;
-    const int slot = queries.slot, row = index * kPanel;
+    const int slot = queries.slot(), row = index * kPanel;
     const RowTerms& terms = shared.row_terms[slot];
     const auto start_dp = [&] {
       constexpr Into kInto = kEarlyTerms ? Into::kAccumulate : Into::kOverwrite;
-      start_scores<kInto>(ds, shared.v[keys.slot], row, shared.grad_out[slot]);
+      start_scores<kInto>(ds, shared.v[keys.slot()], row, shared.grad_out[slot]);
     };
 
     Scores bias;
@@ -106,7 +106,7 @@ struct Consumer {
     if constexpr (kOwesDq) start_dq(dq);
     // The first consumer cannot arrive twice in a row: its dQ needs the second one's dS.
     if (kStagger && index == 1) ptx::named_barrier_sync(kStaggerBarrier, kBoth);
-    start_scores<Into::kOverwrite>(p, shared.k[keys.slot], row, shared.q[slot]);
+    start_scores<Into::kOverwrite>(p, shared.k[keys.slot()], row, shared.q[slot]);
     if constexpr (kOwesDq) {
       await_dq<1>(dq);
       send_dq(dq, item, previous);
@@ -141,8 +141,8 @@ struct Consumer {
   __device__ __forceinline__ void take_step(KeyGradient& dk, KeyGradient& dv, const Item& item,
                                             const Step& step, const Step& previous,
                                             const Visibility& visibility) {
-    const int slot = queries.slot;
-    shared.query_ring.full[slot].wait(queries.parity);
+    const int slot = queries.slot();
+    queries.wait_until_full();
     Scores p, ds;
     recompute<kOwesDq>(p, ds, item, step, previous, visibility);
     Slice rounded_p[kSlices], rounded_ds[kSlices];
@@ -158,7 +158,7 @@ struct Consumer {
     float dq[kSquareShare];
     if constexpr (!kLateDq) start_dq(dq);
     ptx::wgmma_wait<kLateDq ? 0 : 1>();
-    shared.query_ring.empty[slot].arrive_as_warp();
+    arrive_as_warp(queries.empty(slot));
     queries.advance();
     if constexpr (!kLateDq) {
       await_dq<0>(dq);
@@ -172,7 +172,7 @@ struct Consumer {
     const int first_key = item.key_tile * kKeyTile + index * kPanel;
     Step step = problem.first_step(item);
     Visibility visibility(problem, item.batch, step.head, first_key);
-    shared.key_ring.full[keys.slot].wait(keys.parity);
+    keys.wait_until_full();
     if constexpr (kLateDq) take_step<false>(dk, dv, item, step, step, visibility);
 #pragma unroll 1
     for (int done = kLateDq; done < item.steps; ++done) {
@@ -188,7 +188,7 @@ struct Consumer {
       start_dq(dq);
       await_dq<0>(dq);
     }
-    shared.key_ring.empty[keys.slot].arrive_as_warp();
+    arrive_as_warp(keys.empty(keys.slot()));
     keys.advance();
     if constexpr (kLateDq) send_dq(dq, item, step);
   }
@@ -208,11 +208,11 @@ struct Consumer {
   __device__ __forceinline__ void run() {
     // The shuffles let the compiler keep what follows from an item in uniform registers.
     const auto uniform = [](int value) { return __shfl_sync(~0u, value, 0); };
-    for (Cursor<kItemSlots> items;; items.advance()) {
-      shared.item_ring.full[items.slot].wait(items.parity);
-      const auto [batch, kv_head, key_tile, steps] = shared.items[items.slot];
+    for (ItemRing items = shared.item_ring();; items.advance()) {
+      items.wait_until_full();
+      const auto [batch, kv_head, key_tile, steps] = shared.items[items.slot()];
       const Item item = {uniform(batch), uniform(kv_head), uniform(key_tile), uniform(steps)};
-      shared.item_ring.empty[items.slot].arrive_as_warp();
+      arrive_as_warp(items.empty(items.slot()));
       if (item.steps < 0) break;
       take_item(item);
     }

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads, 1) gradients(const __grid_constant__
     ptx::shrink_registers_to<kProducerRegisters>();
     if (ptx::elect_one()) {
       if (warp < kWriters) {
-        Writer{problem, shared, shared.parcels[warp], {.slot = warp}}.run();
+        Writer{problem, shared, shared.parcels[warp], Cursor<kParcelTurns>(warp)}.run();
       } else {
         Loader{problem, shared}.run();
       }
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kThreads, 1) gradients(const __grid_constant__
   } else {
     ptx::grow_registers_to<kConsumerRegisters>();
     const int index = warp / kWarpsPerGroup - 1;
-    Consumer{problem, shared, index, {.slot = index}}.run();
+    Consumer{problem, shared, index, Cursor<kParcelTurns>(index)}.run();
   }
 }
 

@@ -8,54 +8,53 @@
 namespace cookbook::attention_backward {
 
 template <class AnyTile>
-__device__ __forceinline__ void load_tile(AnyTile& tile, const CUtensorMap& map, Barrier& full,
+__device__ __forceinline__ void load_tile(AnyTile& tile, const CUtensorMap& map, uint32_t full,
                                           int row, int head, int batch, ptx::Evict evict) {
 #pragma unroll
   for (int column = 0; column < Config::kHeadDim; column += kPanel) {
-    ptx::tma_load(tile.address(0, column), map, full.address(), column, row, head, batch, evict);
+    ptx::tma_load(tile.address(0, column), map, full, column, row, head, batch, evict);
   }
 }
 
 struct Loader {
   const Problem& problem;
   Shared& shared;
-  Cursor<kItemSlots> items;
-  Cursor<kKeyStages> keys;
-  Cursor<Config::kQueryStages> queries;
+  ItemRing items = shared.item_ring();
+  KeyRing keys = shared.key_ring();
+  QueryRing queries = shared.query_ring();
 
   // Tickets are drawn in order by blocks that are running, so whatever an item waits for is under
   // way somewhere, however few blocks fit on the GPU at once.
   __device__ Item announce_item() {
     const Item item = problem.item(atomicAdd(problem.next_ticket, 1));
-    shared.item_ring.empty[items.slot].wait(items.parity ^ 1);
-    shared.items[items.slot] = item;
-    shared.item_ring.full[items.slot].arrive();
+    items.wait_until_empty();
+    shared.items[items.slot()] = item;
+    ptx::barrier_arrive(items.full(items.slot()));
     items.advance();
     return item;
   }
 
   __device__ void load_keys(const Item& item) {
     const int row = item.key_tile * kKeyTile, head = item.kv_head / problem.shares;
-    Barrier& full = shared.key_ring.full[keys.slot];
-    shared.key_ring.empty[keys.slot].wait(keys.parity ^ 1);
-    full.expect(2 * sizeof(KeyTile));
-    load_tile(shared.k[keys.slot], problem.k, full, row, head, item.batch, ptx::Evict::kFirst);
-    load_tile(shared.v[keys.slot], problem.v, full, row, head, item.batch, ptx::Evict::kFirst);
+    const uint32_t full = keys.full(keys.slot());
+    keys.wait_until_empty();
+    ptx::barrier_expect_bytes(full, 2 * sizeof(KeyTile));
+    load_tile(shared.k[keys.slot()], problem.k, full, row, head, item.batch, ptx::Evict::kFirst);
+    load_tile(shared.v[keys.slot()], problem.v, full, row, head, item.batch, ptx::Evict::kFirst);
     keys.advance();
   }
 
   __device__ void load_queries(const Item& item, const Step& step) {
-    const int row = step.query_tile * kQueryTile, slot = queries.slot;
+    const int row = step.query_tile * kQueryTile, slot = queries.slot();
     const bool last_use = item.key_tile == problem.last_key_tile(step.query_tile);
     const ptx::Evict evict = last_use ? ptx::Evict::kFirst : ptx::Evict::kNormal;
-    Barrier& full = shared.query_ring.full[slot];
-    shared.query_ring.empty[slot].wait(queries.parity ^ 1);
-    full.expect(2 * sizeof(QueryTile) + sizeof(RowTerms));
+    const uint32_t full = queries.full(slot);
+    queries.wait_until_empty();
+    ptx::barrier_expect_bytes(full, 2 * sizeof(QueryTile) + sizeof(RowTerms));
     load_tile(shared.q[slot], problem.q, full, row, step.head, item.batch, evict);
     load_tile(shared.grad_out[slot], problem.grad_out, full, row, step.head, item.batch, evict);
     ptx::bulk_load(ptx::shared_address(&shared.row_terms[slot]),
-                   problem.row_terms + problem.tile_index(item, step), sizeof(RowTerms),
-                   full.address());
+                   problem.row_terms + problem.tile_index(item, step), sizeof(RowTerms), full);
     queries.advance();
   }
 

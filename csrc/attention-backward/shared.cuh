@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attention-backward/problem.cuh"
-#include "common/ptx/barrier.cuh"
 #include "common/ptx/shared.cuh"
+#include "common/ring.cuh"
 
 namespace cookbook::attention_backward {
 
@@ -34,6 +34,12 @@ struct alignas(kSwizzleAlignment) Parcel {
   }
 };
 
+// One arrival for a whole warp, after all its lanes' reads and writes.
+__device__ __forceinline__ void arrive_as_warp(uint32_t barrier) {
+  __syncwarp();
+  if (ptx::elect_one()) ptx::barrier_arrive(barrier);
+}
+
 struct Barrier {
   uint64_t state;
 
@@ -41,37 +47,13 @@ struct Barrier {
   __device__ void arrive() { ptx::barrier_arrive(address()); }
   __device__ void expect(int bytes) { ptx::barrier_expect_bytes(address(), bytes); }
   __device__ void wait(uint32_t parity) { ptx::barrier_wait(address(), parity); }
-
-  __device__ void arrive_as_warp() {
-    __syncwarp();
-    if (ptx::elect_one()) arrive();
-  }
 };
 
-// A place in a ring of buffers, and the parity of the lap.
-template <int kSlots>
-struct Cursor {
-  int slot = 0;
-  uint32_t parity = 0;
-
-  __device__ void advance(int slots = 1) {
-    slot += slots;
-    if (slot >= kSlots) slot -= kSlots, parity ^= 1;
-  }
-};
-
-// The loader fills a slot once it is `empty`; its readers wait until it is `full`.
-template <int kSlots>
-struct Ring {
-  Barrier full[kSlots], empty[kSlots];
-
-  __device__ void init(int readers) {
-    for (Barrier& barrier : full) ptx::barrier_init(barrier.address(), 1);
-    for (Barrier& barrier : empty) ptx::barrier_init(barrier.address(), readers);
-  }
-};
-
+// The loader fills all three rings. The consumers read them all, and the writers the items.
 constexpr int kItemSlots = 2;
+using ItemRing = Ring<kItemSlots>;
+using KeyRing = Ring<kKeyStages>;
+using QueryRing = Ring<Config::kQueryStages>;
 
 // Parcels are numbered as the consumers take turns, and parcel n uses the buffer of writer n % 3.
 // Turn n % 6 thus belongs to one consumer and one writer, and neither can miss a phase.
@@ -85,18 +67,24 @@ struct Shared {
   RowTerms row_terms[Config::kQueryStages];
   Item items[kItemSlots];
 
-  Ring<kItemSlots> item_ring;
-  Ring<kKeyStages> key_ring;
-  Ring<Config::kQueryStages> query_ring;
+  ItemRing::Barriers item_barriers;
+  KeyRing::Barriers key_barriers;
+  QueryRing::Barriers query_barriers;
   // Each consumer writes its keys' rows of dS and reads all of them.
   Barrier ds_written, ds_read;
   // A writer opens its buffer to a consumer, which then hands it back packed.
   Barrier parcel_open[kParcelTurns], parcel_packed[kParcelTurns];
 
+  __device__ ItemRing item_ring() const { return ItemRing(ptx::shared_address(&item_barriers)); }
+  __device__ KeyRing key_ring() const { return KeyRing(ptx::shared_address(&key_barriers)); }
+  __device__ QueryRing query_ring() const {
+    return QueryRing(ptx::shared_address(&query_barriers));
+  }
+
   __device__ void init_barriers() {
-    item_ring.init(kConsumerWarps + kWriters);
-    key_ring.init(kConsumerWarps);
-    query_ring.init(kConsumerWarps);
+    item_ring().init(kConsumerWarps + kWriters);
+    key_ring().init(kConsumerWarps);
+    query_ring().init(kConsumerWarps);
     ptx::barrier_init(ds_written.address(), kConsumerWarps);
     ptx::barrier_init(ds_read.address(), kConsumerWarps);
     for (Barrier& barrier : parcel_open) ptx::barrier_init(barrier.address(), 1);

@@ -33,10 +33,10 @@ struct Writer {
   }
 
   __device__ void add_to_dq(const Item& item, int piece) {
-    shared.parcel_open[turn.slot].arrive();
+    shared.parcel_open[turn.slot()].arrive();
     const int stores = Config::kFusedDq ? min(item.key_tile, 1) : 0;
     wait_for_parts(piece, problem.deterministic ? item.key_tile : stores);
-    shared.parcel_packed[turn.slot].wait(turn.parity);
+    shared.parcel_packed[turn.slot()].wait(turn.parity());
     if (Config::kFusedDq && item.key_tile == 0) {
       ptx::bulk_store(problem.dq_sum(piece), parcel.square(0), kParcelBytes);
     } else {
@@ -46,7 +46,7 @@ struct Writer {
   }
 
   __device__ void finish_dq(const Item& item, const Step& step, int piece, int consumer) {
-    Barrier& open = shared.parcel_open[turn.slot];
+    Barrier& open = shared.parcel_open[turn.slot()];
     wait_for_parts(piece, item.key_tile);
     if (item.key_tile == 0) {
       open.arrive();
@@ -54,15 +54,15 @@ struct Writer {
       open.expect(kParcelBytes);
       ptx::bulk_load(parcel.square(0), problem.dq_sum(piece), kParcelBytes, open.address());
     }
-    shared.parcel_packed[turn.slot].wait(turn.parity);
+    shared.parcel_packed[turn.slot()].wait(turn.parity());
     ptx::tma_store(problem.dq, parcel.square(0), piece_column(consumer),
                    step.query_tile * kQueryTile + piece_row(consumer), step.head, item.batch);
   }
 
   __device__ void write_dk_dv(const Item& item, int column, int consumer) {
-    shared.parcel_open[turn.slot].arrive();
+    shared.parcel_open[turn.slot()].arrive();
     count_previous_part();
-    shared.parcel_packed[turn.slot].wait(turn.parity);
+    shared.parcel_packed[turn.slot()].wait(turn.parity());
     const int row = item.key_tile * kKeyTile + consumer * kPanel;
     ptx::tma_store(problem.dk, parcel.square(0), column, row, item.kv_head, item.batch);
     ptx::tma_store(problem.dv, parcel.square(1), column, row, item.kv_head, item.batch);
@@ -90,11 +90,11 @@ struct Writer {
   }
 
   __device__ void run() {
-    int index = turn.slot;
-    for (Cursor<kItemSlots> items;; items.advance()) {
-      shared.item_ring.full[items.slot].wait(items.parity);
-      const Item item = shared.items[items.slot];
-      shared.item_ring.empty[items.slot].arrive();
+    int index = turn.slot();
+    for (ItemRing items = shared.item_ring();; items.advance()) {
+      items.wait_until_full();
+      const Item item = shared.items[items.slot()];
+      ptx::barrier_arrive(items.empty(items.slot()));
       if (item.steps < 0) break;
       const int parcels = kConsumers * (item.steps + kHeadPanels);
 #pragma unroll 1

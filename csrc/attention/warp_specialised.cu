@@ -11,8 +11,8 @@
 #include "attention/hopper/arguments.cuh"
 #include "attention/hopper/epilogue.cuh"
 #include "attention/hopper/products.cuh"
-#include "attention/hopper/ring.cuh"
 #include "attention/hopper/schedule.cuh"
+#include "common/ring.cuh"
 
 namespace cookbook::hopper {
 
@@ -28,25 +28,33 @@ constexpr int kConsumerRegisters =
 // Two slots of queries, so that the next job's arrive early. A slot of the key ring holds what one
 // step multiplies: a tile of keys, and the values of the tile before it.
 constexpr int kQuerySlots = 2;
-using QueryRing = Ring<kQuerySlots, Config::kConsumers * kQueryTileBytes>;
-using KeyRing = Ring<Config::kKeySlots, 2 * kKeyTileBytes>;
+constexpr int kQuerySlotBytes = Config::kConsumers * kQueryTileBytes;
+constexpr int kKeySlotBytes = 2 * kKeyTileBytes;
+using QueryRing = Ring<kQuerySlots, PackedCursor<kQuerySlots>>;
+using KeyRing = Ring<Config::kKeySlots, PackedCursor<Config::kKeySlots>>;
 
 struct Shared {
-  char queries[QueryRing::kBytes];
-  char keys[KeyRing::kBytes];
+  char queries[kQuerySlots][kQuerySlotBytes];
+  char keys[Config::kKeySlots][kKeySlotBytes];
   uint32_t ones[kOnesBytes / 4];
-  alignas(8) char query_barriers[QueryRing::kBarrierBytes];
-  alignas(8) char key_barriers[KeyRing::kBarrierBytes];
+  QueryRing::Barriers query_barriers;
+  KeyRing::Barriers key_barriers;
   Job jobs[kQuerySlots];  // guarded by the barriers of the queries' slot
 
   __device__ __forceinline__ uint32_t address() const { return ptx::shared_address(this); }
 
+  __device__ __forceinline__ uint32_t query_slot(int slot) const {
+    return address() + offsetof(Shared, queries) + slot * kQuerySlotBytes;
+  }
+  __device__ __forceinline__ uint32_t key_slot(int slot) const {
+    return address() + uint32_t{offsetof(Shared, keys)} + slot * kKeySlotBytes;
+  }
+
   __device__ __forceinline__ QueryRing query_ring() const {
-    return QueryRing(address() + offsetof(Shared, queries),
-                     address() + offsetof(Shared, query_barriers));
+    return QueryRing(address() + offsetof(Shared, query_barriers));
   }
   __device__ __forceinline__ KeyRing key_ring() const {
-    return KeyRing(address() + offsetof(Shared, keys), address() + offsetof(Shared, key_barriers));
+    return KeyRing(address() + offsetof(Shared, key_barriers));
   }
 };
 static_assert(sizeof(Shared) <= 227 * 1024, "Hopper's limit for a block");
@@ -88,7 +96,7 @@ __device__ __forceinline__ void produce(const Arguments& arguments, const Schedu
       shared.jobs[query_slot] = job;
       ptx::barrier_expect_bytes(queries_full, job.row_tiles * kQueryTileBytes);
       for (int tile = 0; tile < job.row_tiles; ++tile) {
-        queries(tile).load<kQueryPanelBytes>(query_ring.tile(query_slot) + tile * kQueryTileBytes,
+        queries(tile).load<kQueryPanelBytes>(shared.query_slot(query_slot) + tile * kQueryTileBytes,
                                              queries_full);
       }
     }
@@ -101,7 +109,7 @@ __device__ __forceinline__ void produce(const Arguments& arguments, const Schedu
       const int slot = key_ring.next_empty();
       if (!ptx::elect_one()) continue;
       const bool has_keys = step < job.key_tiles, has_values = step > 0;
-      const uint32_t tile = key_ring.tile(slot), full = key_ring.full(slot);
+      const uint32_t tile = shared.key_slot(slot), full = key_ring.full(slot);
       ptx::barrier_expect_bytes(full, (has_keys + has_values) * kKeyTileBytes);
       if (has_keys) keys(step).load<kKeyPanelBytes>(tile, full);
       if (has_values) values(step - 1).load<kKeyPanelBytes>(tile + kKeyTileBytes, full);
@@ -137,7 +145,7 @@ class Consumer {
       const int end_row = job.first_row + (consumer_ + 1) * kRowTile;
       const int own_tiles = consumer_ < job.row_tiles ? key_tiles_for(end_row, job.keys) : 0;
       if (own_tiles > 0) {
-        attend(job, query_ring_.tile(slot) + consumer_ * kQueryTileBytes, own_tiles);
+        attend(job, shared_.query_slot(slot) + consumer_ * kQueryTileBytes, own_tiles);
       } else {
         release_spent_queries();
         skip_step();
@@ -270,7 +278,7 @@ class Consumer {
   }
 
   __device__ __forceinline__ TileAddress keys_in(int slot) const {
-    return ring_start_ + slot * tile_address(2 * kKeyTileBytes);
+    return ring_start_ + slot * tile_address(kKeySlotBytes);
   }
   __device__ __forceinline__ TileAddress values_in(int slot) const {
     return keys_in(slot) + tile_address(kKeyTileBytes);
@@ -285,7 +293,7 @@ class Consumer {
   Turns turns_{consumer_};
   QueryRing query_ring_ = shared_.query_ring();
   KeyRing key_ring_ = shared_.key_ring();
-  TileAddress ring_start_ = tile_address(key_ring_.tile(0));
+  TileAddress ring_start_ = tile_address(shared_.key_slot(0));
   int spent_slot_ = -1;
   int most_hopeful_tiles_ = INT_MAX;
 };
@@ -298,8 +306,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warp = ptx::warp_index();
 
   if (warp == 0) {
-    shared.query_ring().init(kConsumerWarps);
-    shared.key_ring().init(kConsumerWarps);
+    shared.query_ring().init_as_warp(kConsumerWarps);
+    shared.key_ring().init_as_warp(kConsumerWarps);
     ptx::fence_barrier_init();
   } else if (warp == 1 && ptx::elect_one()) {
     ptx::prefetch_tensor_map(arguments.queries);

@@ -2,7 +2,7 @@
 // only starts copies, consumers only multiply, and they meet at each stage's own barriers. One
 // consumer's product runs while the other waits, so barrier stalls should fall and the tensor pipe
 // fill. Each switch below then closes one more gap, at the ends of a tile or of the kernel.
-#include "matmul/hopper/ring.cuh"
+#include "common/ring.cuh"
 #include "matmul/hopper/tma_stores.cuh"
 
 namespace cookbook::matmul {
@@ -29,7 +29,7 @@ static_assert(!Schedule::kTmaStores || !kIsTf32, "stmatrix moves 16-bit elements
 constexpr unsigned kClusterBlocks = Schedule::kClusterM * Schedule::kClusterN;
 constexpr unsigned kThreads = (Config::kWarpgroups + 1) * ptx::kWarpgroupThreads;
 constexpr int kRingBytes = Config::kStages * kStageBytes;
-using Stages = Ring<kClusterBlocks>;
+using Stages = Ring<Config::kStages>;
 using Order = TileOrder<Config::kTileM * Schedule::kClusterM, Config::kTileN * Schedule::kClusterN,
                         ceil_div(Schedule::kBand, Schedule::kClusterM)>;
 
@@ -37,6 +37,10 @@ using Order = TileOrder<Config::kTileM * Schedule::kClusterM, Config::kTileN * S
 __device__ __forceinline__ int cluster_row() { return blockIdx.x % Schedule::kClusterM; }
 __device__ __forceinline__ int cluster_column() {
   return blockIdx.x % kClusterBlocks / Schedule::kClusterM;
+}
+
+__device__ __forceinline__ uint32_t current_stage(uint32_t stages, const Stages& ring) {
+  return stages + ring.slot() * kStageBytes;
 }
 
 template <class Work>
@@ -50,7 +54,7 @@ __device__ __forceinline__ void for_each_tile(const Operands& operands, Work wor
   }
 }
 
-__device__ __forceinline__ void produce(const Operands& operands, Stages ring) {
+__device__ __forceinline__ void produce(const Operands& operands, uint32_t stages, Stages ring) {
   constexpr int kFirstColumn = (1 << Schedule::kClusterM) - 1;
   constexpr int kFirstRow = ((1 << kClusterBlocks) - 1) / kFirstColumn;
   const Sharers of_a{Schedule::kClusterN, cluster_column(), uint16_t(kFirstRow << cluster_row())};
@@ -64,7 +68,8 @@ __device__ __forceinline__ void produce(const Operands& operands, Stages ring) {
     for (int i = 0; i < operands.steps; ++i, ring.advance()) {
       const int step = backwards ? operands.steps - 1 - i : i;
       ring.wait_until_empty();
-      load_stage(ring.stage(), ring.full(), operands, tile, step, of_a, of_b);
+      load_stage(current_stage(stages, ring), ring.full(ring.slot()), operands, tile, step, of_a,
+                 of_b);
     }
     backwards = Schedule::kAlternatingK && !backwards;
   });
@@ -78,17 +83,18 @@ __device__ __forceinline__ void produce(const Operands& operands, Stages ring) {
 template <int kNewer>
 __device__ __forceinline__ void finish_previous(const Stages& ring) {
   ptx::wgmma_wait<kNewer>();
-  ring.release_previous();
+  ring.release<kClusterBlocks>(ring.previous_slot());
 }
 
 __device__ __forceinline__ void consume(const Operands& operands, const CUtensorMap& c_map,
-                                        Stages ring, uint32_t store_buffers, int warp) {
+                                        uint32_t stages, Stages ring, uint32_t store_buffers,
+                                        int warp) {
   OutgoingRows outgoing(store_buffers, warp);
   bool holds_rows = false;
   for_each_tile(operands, [&](Tile tile) {
     Sums sums;
     ring.wait_until_full();
-    multiply_stage<Into::kOverwrite>(sums, ring.stage(), warp / 4);
+    multiply_stage<Into::kOverwrite>(sums, current_stage(stages, ring), warp / 4);
     ring.advance();
     if (holds_rows) outgoing.send(c_map);
 
@@ -98,7 +104,7 @@ __device__ __forceinline__ void consume(const Operands& operands, const CUtensor
       // alone has to queue its next product first.
       if constexpr (Config::kWarpgroups > 1) finish_previous<0>(ring);
       ring.wait_until_full();
-      multiply_stage<Into::kAccumulate>(sums, ring.stage(), warp / 4);
+      multiply_stage<Into::kAccumulate>(sums, current_stage(stages, ring), warp / 4);
       if constexpr (Config::kWarpgroups == 1) finish_previous<1>(ring);
     }
     finish_previous<0>(ring);
@@ -121,14 +127,15 @@ __global__ void __launch_bounds__(kThreads, 1)
                        const __grid_constant__ CUtensorMap c_map) {
   extern __shared__ __align__(kSwizzleAlignment) char shared[];
   const uint32_t stages = ptx::shared_address(shared), store_buffers = stages + kRingBytes;
-  const Stages ring(stages, store_buffers + OutgoingRows::kSharedBytes);
+  const Stages ring(store_buffers + OutgoingRows::kSharedBytes);
   const int warp = ptx::warp_index();
 
   if (threadIdx.x == 0) {
     ptx::prefetch_tensor_map(operands.a);
     ptx::prefetch_tensor_map(operands.b);
     if constexpr (Schedule::kTmaStores) ptx::prefetch_tensor_map(c_map);
-    ring.init_barriers();
+    ring.init(4 * Config::kWarpgroups * kClusterBlocks);  // every consumer warp of the cluster
+    ptx::fence_barrier_init();
   }
   kClusterBlocks > 1 ? ptx::cluster_sync() : __syncthreads();
   if constexpr (Schedule::kOverlappedLaunch) ptx::let_next_kernel_launch();
@@ -137,10 +144,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   constexpr bool kTradesRegisters = Config::kWarpgroups == 2;
   if (warp >= 4 * Config::kWarpgroups) {
     if constexpr (kTradesRegisters) ptx::shrink_registers_to<40>();
-    if (warp == 4 * Config::kWarpgroups && ptx::elect_one()) produce(operands, ring);
+    if (warp == 4 * Config::kWarpgroups && ptx::elect_one()) produce(operands, stages, ring);
   } else {
     if constexpr (kTradesRegisters) ptx::grow_registers_to<232>();
-    consume(operands, c_map, ring, store_buffers, warp);
+    consume(operands, c_map, stages, ring, store_buffers, warp);
   }
 }
 
@@ -155,7 +162,7 @@ void run(const Call& call) {
   const Launch shape{
       .grid = clusters * kClusterBlocks,
       .block = kThreads,
-      .shared_bytes = kRingBytes + OutgoingRows::kSharedBytes + Stages::kBarrierBytes,
+      .shared_bytes = kRingBytes + OutgoingRows::kSharedBytes + int{sizeof(Stages::Barriers)},
       .cluster = kClusterBlocks,
       .overlap_previous = Schedule::kOverlappedLaunch};
   const CUtensorMap c_map =
