@@ -7,13 +7,10 @@
 
 namespace cookbook::attention_backward {
 
-enum class Mask { kNone, kKeys, kGeneral };
-
 struct Config {
   using Element = ELEMENT;
   static constexpr int kHeadDim = HEAD_DIM;
   static constexpr bool kCausal = CAUSAL;
-  static constexpr Mask kMask = Mask(MASK);
 
   static constexpr int kQueryStages = QUERY_STAGES;
   // The first key tile to reach a piece of dQ stores it and the last one rounds it, so that no

@@ -14,7 +14,7 @@ namespace cookbook::attention_backward {
 
 struct Consumer {
   // A general mask leaves no registers for a late dQ.
-  static constexpr bool kLateDq = Config::kLateDq && Config::kMask != Mask::kGeneral;
+  static constexpr bool kLateDq = Config::kLateDq && Mask::kKind != MaskKind::kGeneral;
 
   const Problem& problem;
   Shared& shared;
@@ -85,7 +85,7 @@ struct Consumer {
                                             const Step& step, const Step& previous,
                                             const Visibility& visibility) {
     constexpr int kStaggerBarrier = 1, kBoth = kConsumers * ptx::kWarpgroupThreads;
-    constexpr bool kHasBias = Config::kMask == Mask::kGeneral;
+    constexpr bool kHasBias = Mask::kKind == MaskKind::kGeneral;
     constexpr bool kEarlyTerms = Config::kEarlyTerms && !kHasBias;
     constexpr bool kStagger = Config::kStagger && !kHasBias;
     const int slot = queries.slot(), row = index * kPanel;
@@ -178,7 +178,7 @@ struct Consumer {
     for (int done = kLateDq; done < item.steps; ++done) {
       const Step previous = step;
       if (done > 0) step = problem.after(item, previous);
-      if (Config::kMask == Mask::kKeys && step.head != previous.head) {
+      if (Mask::kKind == MaskKind::kKeys && step.head != previous.head) {
         visibility = Visibility(problem, item.batch, step.head, first_key);
       }
       take_step<kLateDq>(dk, dv, item, step, previous, visibility);

@@ -63,12 +63,6 @@ __global__ void __launch_bounds__(ptx::kWarpgroupThreads)
 }
 #endif
 
-View view_of(const Tensor& tensor) {
-  if (!tensor.present()) return {};
-  const int64_t* stride = tensor.stride;
-  return {tensor.data, {stride[0], stride[1], stride[2], stride[3]}, tensor.dtype};
-}
-
 void share_out_workspace(Problem& problem, const Tensor& workspace, int64_t tiles) {
   problem.dq_sums = workspace.as<float>();
   problem.row_terms =
@@ -96,7 +90,7 @@ void run(const Call& call) {
       .dq = tile_map(call.outputs[0], kPanel),
       .dk = tile_map(dk, kPanel),
       .dv = tile_map(call.outputs[2], kPanel),
-      .mask = view_of(call.inputs[6]),
+      .mask = Mask::of(call.inputs[6], q.size[2], k.size[2], Config::kCausal),
       .heads = int(q.size[1]),
       .queries = int(q.size[2]),
       .keys = int(k.size[2]),
@@ -119,7 +113,7 @@ void run(const Call& call) {
 
   launch<prepare_rows>(
       call, {.grid = unsigned(tiles), .block = kPrepareThreads, .overlap_previous = true}, problem,
-      view_of(out), view_of(grad_out), stats.as<const float2>());
+      Rows(out), Rows(grad_out), stats.as<const float2>());
   launch<gradients>(call,
                     {.grid = unsigned(std::min<int64_t>(items, sm_count(call))),
                      .block = kThreads,

@@ -13,9 +13,23 @@ constexpr int kPrepareThreads = 256;
 // Up to here, folding a row's maximum into one exponent costs P a relative error of 2e-5 at most.
 constexpr float kLargestFoldedPeak = 128;
 
+// A [batch, head, row, column] tensor that is read without the copy engine.
+struct Rows {
+  const Element* data;
+  int64_t stride[3];
+
+  explicit Rows(const Tensor& tensor)
+      : data(tensor.as<Element>()), stride{tensor.stride[0], tensor.stride[1], tensor.stride[2]} {}
+
+  __device__ const uint4* vector(int batch, int head, int row, int column) const {
+    const int64_t row_start = batch * stride[0] + head * stride[1] + row * stride[2];
+    return reinterpret_cast<const uint4*>(data + row_start + column);
+  }
+};
+
 // One block for each query tile.
 __global__ void __launch_bounds__(kPrepareThreads)
-    prepare_rows(const __grid_constant__ Problem problem, const View out, const View grad_out,
+    prepare_rows(const __grid_constant__ Problem problem, const Rows out, const Rows grad_out,
                  const float2* stats) {
   constexpr int kVector = sizeof(uint4) / sizeof(Element);
   constexpr int kLanesPerRow = Config::kHeadDim / kVector;
@@ -36,12 +50,8 @@ __global__ void __launch_bounds__(kPrepareThreads)
   for (int pass = 0; pass < kPasses; ++pass) {
     const int query = first_query + pass * kRowsPerPass + row;
     if (query >= problem.queries || column >= problem.dim) continue;
-    const auto vector_of = [&](const View& view) {
-      const auto* elements = static_cast<const Element*>(view.data);
-      return reinterpret_cast<const uint4*>(elements + view.index(batch, head, query, 0) + column);
-    };
-    outs[pass] = __ldcs(vector_of(out));  // never read again
-    grads[pass] = __ldcg(vector_of(grad_out));
+    outs[pass] = __ldcs(out.vector(batch, head, query, column));  // never read again
+    grads[pass] = __ldcg(grad_out.vector(batch, head, query, column));
   }
 
   RowTerms& terms = problem.row_terms[tile];

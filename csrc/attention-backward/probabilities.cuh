@@ -47,11 +47,10 @@ struct Visibility {
     for (int row = 0; row < 2; ++row) {
       const int key = own_key(first_key, row);
       bool visible = key < problem.keys;
-      if (Config::kMask == Mask::kKeys && visible) {
-        visible =
-            static_cast<const bool*>(problem.mask.data)[problem.mask.index(batch, head, 0, key)];
+      if (Mask::kKind == MaskKind::kKeys && visible) {
+        visible = problem.mask.shows(problem.mask.of_head(batch, head), key);
       }
-      first_query[row] = !visible ? INT_MAX : Config::kCausal ? key : 0;
+      first_query[row] = !visible ? INT_MAX : problem.mask.first_query(key);
     }
   }
 
@@ -71,19 +70,19 @@ template <class T>
 __device__ __forceinline__ void load_bias_as(Scores& bias, const Problem& problem, int batch,
                                              const Step& step, int first_key) {
   // Past either end any value will do, since P is zero there; so stay on the last one.
-  const View& mask = problem.mask;
-  const T* rows[2];
+  const Mask& mask = problem.mask;
+  const char* of_key[2];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const int key = min(own_key(first_key, row), problem.keys - 1);
-    rows[row] = static_cast<const T*>(mask.data) + mask.index(batch, step.head, 0, key);
+    of_key[row] = mask.of_head(batch, step.head) + key * mask.key_bytes;
   }
   const int first_query = step.query_tile * kQueryTile + own_column();
 #pragma unroll
   for (int i = 0; i < kScoreShare; ++i) {
     const int query = min(first_query + score_column(i), problem.queries - 1);
-    const T value = rows[score_row(i)][query * mask.stride[2]];
-    if constexpr (std::is_same_v<T, bool>) {
+    const T value = mask.entry<T>(of_key[score_row(i)], query, 0);
+    if constexpr (std::is_same_v<T, Flag>) {
       bias[i] = value ? 0 : -INFINITY;
     } else {
       bias[i] = float(value);
@@ -96,7 +95,7 @@ __device__ __forceinline__ void load_bias(Scores& bias, const Problem& problem, 
                                           const Step& step, int first_key) {
   switch (problem.mask.dtype) {
     case DType::kBool:
-      return load_bias_as<bool>(bias, problem, batch, step, first_key);
+      return load_bias_as<Flag>(bias, problem, batch, step, first_key);
     case DType::kFloat:
       return load_bias_as<float>(bias, problem, batch, step, first_key);
     default:

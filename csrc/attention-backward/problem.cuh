@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention-backward/config.cuh"
+#include "attention/mask.cuh"
 
 namespace cookbook::attention_backward {
 
@@ -12,17 +13,6 @@ struct alignas(16) RowTerms {
   float minus_delta[kQueryTile];  // dS = P (dP - delta), where delta = dO . O
   float peak[kQueryTile];         // 0, unless the row's maximum is too large to fold into `offset`
   int has_peaks;
-};
-
-// A [batch, head, row, column] tensor that is read without the copy engine.
-struct View {
-  const void* data;
-  int64_t stride[4];
-  DType dtype;
-
-  __device__ int64_t index(int batch, int head, int row, int column) const {
-    return batch * stride[0] + head * stride[1] + row * stride[2] + column * stride[3];
-  }
 };
 
 // One key tile of one head, against every query that sees it. A step is one tile of those queries.
@@ -41,7 +31,7 @@ struct Step {
 
 struct Problem {
   CUtensorMap q, k, v, grad_out, dq, dk, dv;
-  View mask;
+  Mask mask;
   RowTerms* row_terms;  // one for each query tile
   float* dq_sums;       // one parcel for each piece of dQ
   int* dq_counts;       // how many key tiles have added to each piece

@@ -3,8 +3,8 @@
 
 #include <limits>
 
+#include "attention/mask.cuh"
 #include "common/element.cuh"
-#include "common/launch.cuh"
 
 namespace cookbook::attention {
 
@@ -26,27 +26,6 @@ struct Matrices {
   }
 };
 
-// A [batch, heads, queries, keys] mask, in which any stride may be 0.
-struct Mask {
-  const void* data;
-  DType dtype;
-  int64_t batch_stride, head_stride, query_stride, key_stride;
-
-  explicit Mask(const Tensor& tensor)
-      : data(tensor.data),
-        dtype(tensor.dtype),
-        batch_stride(tensor.stride[0]),
-        head_stride(tensor.stride[1]),
-        query_stride(tensor.stride[2]),
-        key_stride(tensor.stride[3]) {}
-
-  template <class T>
-  __device__ const T* row(int batch, int head, int query) const {
-    return static_cast<const T*>(data) + batch * batch_stride + head * head_stride +
-           query * query_stride;
-  }
-};
-
 inline int narrow(int64_t count) {
   constexpr int kRoomForOneTile = 1024;
   require(count <= std::numeric_limits<int>::max() - kRoomForOneTile,
@@ -56,18 +35,16 @@ inline int narrow(int64_t count) {
 
 struct Arguments {
   Matrices q, k, v, out;
-  Mask mask;
   int batch, heads, queries, dim, keys;
   int group;  // query heads that share one head of keys and values
   float scale;
-  bool causal;
+  Mask mask;
 
   explicit Arguments(const Call& call)
       : q(call.inputs[0]),
         k(call.inputs[1]),
         v(call.inputs[2]),
         out(call.outputs[0]),
-        mask(call.inputs[3]),
         batch(narrow(call.inputs[0].size[0])),
         heads(narrow(call.inputs[0].size[1])),
         queries(narrow(call.inputs[0].size[2])),
@@ -75,7 +52,7 @@ struct Arguments {
         keys(narrow(call.inputs[1].size[2])),
         group(heads / narrow(call.inputs[1].size[1])),
         scale(static_cast<float>(call.scalars[0])),
-        causal(call.scalars[1] != 0) {}
+        mask(Mask::of(call.inputs[3], queries, keys, call.scalars[1] != 0)) {}
 };
 
 }  // namespace cookbook::attention

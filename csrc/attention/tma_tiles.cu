@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kThreads) attention(const __grid_constant__ Ar
   const uint32_t query_tile = address(shared.queries[warp / 4]);
   const int warp_row = first_row + warp * kWarpRows;
   const Queries queries(query_tile, warp % 4);
-  WarpMask mask(arguments.mask, {keys, keys}, batch, head, warp_row);
+  WarpMask mask(arguments.mask, arguments.scale, {keys, keys}, batch, head, warp_row);
   Softmax softmax(arguments.scale);
   Output output = {};
 

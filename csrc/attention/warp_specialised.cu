@@ -65,7 +65,7 @@ __device__ __forceinline__ void produce(const Arguments& arguments, const Schedu
   QueryRing query_ring = shared.query_ring();
   KeyRing key_ring = shared.key_ring();
   // Planning a job reads a key mask, which the previous kernel may still be writing.
-  if (Config::kOverlapLaunch && Config::kMask == MaskKind::kKeys) ptx::wait_for_previous_kernel();
+  if (Config::kOverlapLaunch && Mask::kKind == MaskKind::kKeys) ptx::wait_for_previous_kernel();
 
   for (int wave = 0; schedule.has_job_in(wave); ++wave) {
     const Job job = schedule.job_in(wave, arguments.heads, arguments.mask);
@@ -143,7 +143,8 @@ class Consumer {
       if (Config::kStaggerNs > 0 && wave == 0) __nanosleep(consumer_ * Config::kStaggerNs);
       const Job& job = shared_.jobs[slot];
       const int end_row = job.first_row + (consumer_ + 1) * kRowTile;
-      const int own_tiles = consumer_ < job.row_tiles ? key_tiles_for(end_row, job.keys) : 0;
+      const int own_tiles =
+          consumer_ < job.row_tiles ? key_tiles_for(arguments_.mask, end_row, job.keys) : 0;
       if (own_tiles > 0) {
         attend(job, shared_.query_slot(slot) + consumer_ * kQueryTileBytes, own_tiles);
       } else {
@@ -161,7 +162,8 @@ class Consumer {
   // All of attention for this warpgroup's 64 rows, in tiles + 1 steps.
   __device__ __forceinline__ void attend(const Job& job, uint32_t query_tile, int tiles) {
     const int row_in_job = consumer_ * kRowTile + warp_in_group_ * kWarpRows;
-    WarpMask mask(arguments_.mask, job.keys, job.batch, job.head, job.first_row + row_in_job);
+    WarpMask mask(arguments_.mask, arguments_.scale, job.keys, job.batch, job.head,
+                  job.first_row + row_in_job);
     const Queries queries(query_tile, warp_in_group_);
     Softmax softmax(arguments_.scale);
     Scores scores;

@@ -3,7 +3,7 @@
 
 #include <climits>
 
-#include "attention/hopper/mask.cuh"
+#include "attention/hopper/masking.cuh"
 #include "attention/hopper/softmax.cuh"
 #include "common/ptx/tma.cuh"
 
@@ -21,7 +21,7 @@ struct Arguments {
     const Tensor &q = call.inputs[0], &k = call.inputs[1], &v = call.inputs[2];
     const Tensor &out = call.outputs[0], &statistics = call.outputs[1];
     require(q.size[2] < INT_MAX / 2 && k.size[2] < INT_MAX / 2, "a sequence is too long");
-    const Mask mask = Mask::of(call.inputs[3], q.size[2], k.size[2], call.scalars[0]);
+    const Mask mask = Mask::of(call.inputs[3], q.size[2], k.size[2], Config::kCausal);
     return {
         .queries = tile_map(q, kRowTile),
         .keys = tile_map(k, Config::kKeyTile),
@@ -29,7 +29,7 @@ struct Arguments {
         .output = tile_map(out, kWarpRows),
         .statistics = statistics.present() ? statistics.as<float2>() : nullptr,
         .mask = mask,
-        .scale = Scale::of(mask.scales_scores ? 1 : mask.scale),
+        .scale = Scale::of(call.scalars[0], mask.is_additive()),
         .heads = static_cast<int>(q.size[1]),
         .heads_per_key_head = static_cast<int>(q.size[1] / k.size[1]),
     };

@@ -8,8 +8,6 @@
 
 namespace cookbook::hopper {
 
-enum class MaskKind { kNone, kKeys, kGeneral };
-
 // How a warpgroup orders its two products and its softmax.
 enum class Order {
   kSerial,      // Q K, wait, softmax, P V, wait
@@ -28,7 +26,6 @@ struct Config {
   using Element = ELEMENT;
   static constexpr int kHeadDim = HEAD_DIM;
   static constexpr bool kCausal = CAUSAL;
-  static constexpr MaskKind kMask = MaskKind{MASK};
 
   // Warpgroups that compute, 64 query rows each. More of them hide more of each other's waiting,
   // but each gets fewer registers: 112 a thread with four, 160 with three.

@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "attention/hopper/mask.cuh"
+#include "attention/hopper/config.cuh"
+#include "attention/mask.cuh"
 
 namespace cookbook::hopper {
 
@@ -19,8 +20,8 @@ struct Job {
 };
 
 // The key tiles that the rows before `end_row` need: at least one, even if it is all hidden.
-__device__ __forceinline__ int key_tiles_for(int end_row, KeyRange keys) {
-  return max(1, ceil_div(Config::kCausal ? min(end_row, keys.end) : keys.end, Config::kKeyTile));
+__device__ __forceinline__ int key_tiles_for(const Mask& mask, int end_row, KeyRange keys) {
+  return max(1, ceil_div(mask.end_key(end_row, keys.end), Config::kKeyTile));
 }
 
 struct Schedule {
@@ -79,7 +80,8 @@ struct Schedule {
     const int batch = flat_head / heads_per_batch, head = flat_head % heads_per_batch;
     const int first = first_tile_of(part), end = first_tile_of(part + 1);
     const KeyRange keys = mask.key_range(batch, head);
-    return {batch, head, first * kRowTile, end - first, keys, key_tiles_for(end * kRowTile, keys)};
+    return {batch,       head, first * kRowTile,
+            end - first, keys, key_tiles_for(mask, end * kRowTile, keys)};
   }
 
  private:

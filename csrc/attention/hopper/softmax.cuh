@@ -5,6 +5,7 @@
 // It is always a logit that the row has met, so the largest weight is at least 1.
 #pragma once
 
+#include <cfloat>
 #include <climits>
 #include <cmath>
 
@@ -13,13 +14,21 @@
 
 namespace cookbook::hopper {
 
-// From a score to a logit. The factor is positive: see Mask::scales_scores.
+// From a score to a logit.
 struct Scale {
+  // An additive mask applies to logits, and the softmax wants a positive factor. In either case
+  // the masking multiplies the scores by the whole scale, and leaves the softmax a factor of 1.
+  bool is_early;
+  float whole;
   float factor;
   float factor_log2e;
   float inverse;
 
-  static Scale of(float factor) { return {factor, factor * ptx::kLog2E, 1 / factor}; }
+  static Scale of(float scale, bool has_additive_mask) {
+    const bool is_early = has_additive_mask || scale < FLT_MIN;
+    const float factor = is_early ? 1 : scale;
+    return {is_early, scale, factor, factor * ptx::kLog2E, 1 / factor};
+  }
 };
 
 // What the output gathered so far must be multiplied by after the reference has moved.

@@ -7,13 +7,11 @@
 namespace cookbook::attention {
 
 enum class Layout { plain, padded, swizzled };
-enum class MaskKind { kNone, kKeys, kGeneral };
 
 struct Config {
   static constexpr int kHeadDim = HEAD_DIM;
-  static constexpr MaskKind kMask = static_cast<MaskKind>(MASK);
   // Wide heads and masks need registers that the switches below would otherwise spend.
-  static constexpr bool kRoomy = kHeadDim == 64 && kMask == MaskKind::kNone;
+  static constexpr bool kRoomy = kHeadDim == 64 && Mask::kKind == MaskKind::kNone;
 
   static constexpr int kWarps = WARPS;
 
@@ -48,7 +46,7 @@ struct Config {
 
   // Blocks of 16 query rows for each warp. With two, every fragment of K and V feeds two products,
   // which halves the traffic from shared memory and doubles the accumulators.
-  static constexpr int kRowBlocks = kMask == MaskKind::kGeneral ? 1 : ROW_BLOCKS;
+  static constexpr int kRowBlocks = Mask::kKind == MaskKind::kGeneral ? 1 : ROW_BLOCKS;
 
   // Q is the same for every tile, so its fragments can stay in registers.
   static constexpr bool kQueryInRegisters = QUERY_IN_REGISTERS && kRoomy;

@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinBlocks)
   const int first_query = (blocks_per_head - 1 - blockIdx.x % blocks_per_head) * Config::kRows;
   const int head = blockIdx.x / blocks_per_head % a.heads;
   const int batch = blockIdx.x / blocks_per_head / a.heads;
-  const int keys = a.causal ? min(a.keys, first_query + Config::kRows) : a.keys;
+  const int keys = a.mask.end_key(first_query + Config::kRows, a.keys);
   // The shuffle tells the compiler that branches on this value never split a warp.
   const int warp_row = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0) * Config::kWarpRows;
 

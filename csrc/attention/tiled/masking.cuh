@@ -14,7 +14,7 @@ class Masking {
   // Softmax applies the scale for free, but only a positive one, and only if no bias follows it.
   __device__ bool scales_early() const {
     constexpr float kSmallestScale = 1e-20f;
-    return Config::kMask == MaskKind::kGeneral || a_.scale < kSmallestScale;
+    return Mask::kKind == MaskKind::kGeneral || a_.scale < kSmallestScale;
   }
   __device__ float remaining_scale() const { return scales_early() ? 1.0f : a_.scale; }
 
@@ -22,18 +22,19 @@ class Masking {
   __device__ __forceinline__ bool enter(int first_key) {
     first_key_ = first_key;
     if (first_query_ >= a_.queries) return false;
-    if (a_.causal && first_key >= first_query_ + Config::kWarpRows) return false;
-    if constexpr (Config::kMask == MaskKind::kKeys) return read_key_mask();
+    if (a_.mask.is_causal() && a_.mask.first_query(first_key) >= first_query_ + Config::kWarpRows)
+      return false;
+    if constexpr (Mask::kKind == MaskKind::kKeys) return read_key_mask();
     return true;
   }
 
   __device__ __forceinline__ void apply(Scores& scores) const {
     if (Config::kMaskEdgesOnly && is_interior()) return;
 
-    if constexpr (Config::kMask == MaskKind::kGeneral) {
+    if constexpr (Mask::kKind == MaskKind::kGeneral) {
       switch (a_.mask.dtype) {
         case DType::kBool:
-          scale_and_bias<bool>(scores);
+          scale_and_bias<Flag>(scores);
           break;
         case DType::kFloat:
           scale_and_bias<float>(scores);
@@ -46,11 +47,11 @@ class Masking {
     }
 
     scores.for_each([&](float& score, int r, int c) {
-      const int end = a_.causal ? min(a_.keys, first_query_ + Scores::row(r) + 1) : a_.keys;
+      const int end = a_.mask.end_key(first_query_ + Scores::row(r) + 1, a_.keys);
       // Counted from the lane's first column, so that the left side is a constant.
       const int offset = Scores::offset(c);
       bool visible = offset < end - first_key_ - Scores::column(0);
-      if constexpr (Config::kMask == MaskKind::kKeys) {
+      if constexpr (Mask::kKind == MaskKind::kKeys) {
         visible &= kept_[offset / kWarp] >> Scores::column(0) >> offset % kWarp & 1;
       }
       if (!visible) score = -INFINITY;
@@ -60,8 +61,8 @@ class Masking {
  private:
   __device__ __forceinline__ bool is_interior() const {
     const int end = first_key_ + Config::kKeys;
-    bool interior = !scales_early() && end <= a_.keys && (!a_.causal || end <= first_query_ + 1);
-    if constexpr (Config::kMask == MaskKind::kKeys) {
+    bool interior = !scales_early() && end <= a_.mask.end_key(first_query_ + 1, a_.keys);
+    if constexpr (Mask::kKind == MaskKind::kKeys) {
 #pragma unroll
       for (uint32_t word : kept_) interior &= word == kAllLanes;
     }
@@ -70,12 +71,12 @@ class Masking {
 
   // Each lane reads one key in 32, and a vote gathers them into bits.
   __device__ __forceinline__ bool read_key_mask() {
-    const bool* row = a_.mask.row<bool>(batch_, head_, 0);
+    const char* entries = a_.mask.of_head(batch_, head_);
     uint32_t any = 0;
 #pragma unroll
     for (int word = 0; word < Config::kKeys / kWarp; ++word) {
       const int key = first_key_ + word * kWarp + lane_index();
-      kept_[word] = __ballot_sync(kAllLanes, key < a_.keys && row[key * a_.mask.key_stride]);
+      kept_[word] = __ballot_sync(kAllLanes, key < a_.keys && a_.mask.shows(entries, key));
       any |= kept_[word];
     }
     return any != 0;
@@ -87,8 +88,8 @@ class Masking {
       // Clamped into the mask; whatever lies outside is hidden or never stored.
       const int query = min(first_query_ + Scores::row(r), a_.queries - 1);
       const int key = min(first_key_ + Scores::column(c), a_.keys - 1);
-      const T entry = a_.mask.row<T>(batch_, head_, query)[key * a_.mask.key_stride];
-      if constexpr (std::is_same_v<T, bool>) {
+      const T entry = a_.mask.entry<T>(a_.mask.of_head(batch_, head_), query, key);
+      if constexpr (std::is_same_v<T, Flag>) {
         score = entry ? score * a_.scale : -INFINITY;
       } else {
         score = fmaf(score, a_.scale, static_cast<float>(entry));
