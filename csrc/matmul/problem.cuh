@@ -18,6 +18,9 @@ struct Matrix {
         columns(tensor.size[1]),
         row_stride(tensor.stride[0]) {}
 
+  __device__ Matrix(T* contiguous, int rows, int columns)
+      : data(contiguous), rows(rows), columns(columns), row_stride(columns) {}
+
   __device__ T& operator()(int row, int column) const { return data[row * row_stride + column]; }
   __device__ bool has(int row, int column) const { return row < rows && column < columns; }
   __device__ T or_zero(int row, int column) const {

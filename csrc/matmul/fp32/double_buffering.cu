@@ -3,12 +3,15 @@
 // the next k's factors during this k's multiply-adds. Long-scoreboard and barrier stalls should
 // fall.
 #include "matmul/fp32/vector_tiles.cuh"
+#include "matmul/split_k.cuh"
 
 namespace cookbook::matmul {
 
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
-    matmul_double_buffering(Problem<float> problem) {
+    matmul_double_buffering(Problem<float> problem, Splits splits) {
   __shared__ SharedTiles tiles[2];
+  splits.let_adders_launch();
+  splits.narrow(problem, Config::kTileK);
   const Tile tile = Order(problem.c)[blockIdx.x];
   const Place place;
   Loader loader(problem, tile);
@@ -38,9 +41,17 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       sums.add(factors[k % 2]);
     }
   }
-  sums.store(problem.c, tile, place);
+  sums.store(splits.destination(problem.c), tile, place);
+}
+
+void run(const Call& call) {
+  const Problem<float> problem(call);
+  const Splits splits(call, ceil_div(problem.a.columns, Config::kTileK));
+  const dim3 grid(Order(problem.c).count(), splits.count());
+  launch<matmul_double_buffering>(call, {grid, Config::kThreads}, problem, splits);
+  splits.add_up(call, problem.c);
 }
 
 }  // namespace cookbook::matmul
 
-COOKBOOK_ENTRY(cookbook::matmul::launch_tiles<cookbook::matmul::matmul_double_buffering>)
+COOKBOOK_ENTRY(cookbook::matmul::run)

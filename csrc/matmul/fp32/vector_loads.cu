@@ -29,6 +29,11 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   sums.store(problem.c, tile, place);
 }
 
+void run(const Call& call) {
+  const Problem<float> problem(call);
+  launch<matmul_vector_loads>(call, {Order(problem.c).count(), Config::kThreads}, problem);
+}
+
 }  // namespace cookbook::matmul
 
-COOKBOOK_ENTRY(cookbook::matmul::launch_tiles<cookbook::matmul::matmul_vector_loads>)
+COOKBOOK_ENTRY(cookbook::matmul::run)

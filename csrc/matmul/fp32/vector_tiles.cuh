@@ -169,10 +169,4 @@ struct Sums {
   }
 };
 
-template <auto kKernel>
-void launch_tiles(const Call& call) {
-  const Problem<float> problem(call);
-  launch<kKernel>(call, {.grid = Order(problem.c).count(), .block = Config::kThreads}, problem);
-}
-
 }  // namespace cookbook::matmul

@@ -13,11 +13,11 @@ struct Schedule {
   // The height of TileOrder's bands, in tiles. Above 1, more of A and B is found in the L2.
   static constexpr int kBand = BAND;
   // C leaves through shared memory in whole 128-byte rows, and the warp does not wait for it.
-  static constexpr bool kTmaStores = TMA_STORES;
+  static constexpr bool kTmaStores = TMA_STORES && !kSplitK;  // partial sums stay in fp32
   // Blocks of a cluster take neighbouring tiles, and read what they share from the L2 only once.
   static constexpr int kClusterM = CLUSTER_M, kClusterN = CLUSTER_N;
   // A tile is stored while the next one's first product runs, not while the tensor cores idle.
-  static constexpr bool kDeferredStores = DEFERRED_STORES;
+  static constexpr bool kDeferredStores = DEFERRED_STORES && !kSplitK;
   // Every other tile sums from the far end of k, which the one before it left in the L2.
   static constexpr bool kAlternatingK = ALTERNATING_K;
   // The launch and the barriers' set-up overlap the end of the kernel before this one.
@@ -63,10 +63,11 @@ __device__ __forceinline__ void produce(const Operands& operands, uint32_t stage
 
   // Every store follows from a load, so this one wait orders the whole block.
   if constexpr (Schedule::kOverlappedLaunch) ptx::wait_for_previous_kernel();
+  const Splits& splits = operands.splits;
   bool backwards = false;
   for_each_tile(operands, [&](Tile tile) {
-    for (int i = 0; i < operands.steps; ++i, ring.advance()) {
-      const int step = backwards ? operands.steps - 1 - i : i;
+    for (int i = 0; i < splits.steps(); ++i, ring.advance()) {
+      const int step = splits.first_step() + (backwards ? splits.steps() - 1 - i : i);
       ring.wait_until_empty();
       load_stage(current_stage(stages, ring), ring.full(ring.slot()), operands, tile, step, of_a,
                  of_b);
@@ -99,7 +100,7 @@ __device__ __forceinline__ void consume(const Operands& operands, const CUtensor
     if (holds_rows) outgoing.send(c_map);
 
 #pragma unroll 1
-    for (int step = 1; step < operands.steps; ++step, ring.advance()) {
+    for (int step = 1; step < operands.splits.steps(); ++step, ring.advance()) {
       // Two warpgroups cover each other's gaps, so each frees its stage as early as it can. One
       // alone has to queue its next product first.
       if constexpr (Config::kWarpgroups > 1) finish_previous<0>(ring);
@@ -115,7 +116,7 @@ __device__ __forceinline__ void consume(const Operands& operands, const CUtensor
       holds_rows = Schedule::kDeferredStores;
       if (!holds_rows) outgoing.send(c_map);
     } else {
-      store_directly(sums, operands.c, tile, warp);
+      store_directly(sums, operands.splits.destination(operands.c), tile, warp);
     }
   });
   if (holds_rows) outgoing.send(c_map);
@@ -160,7 +161,7 @@ void run(const Call& call) {
     clusters = ceil_div(clusters, turns);
   }
   const Launch shape{
-      .grid = clusters * kClusterBlocks,
+      .grid = dim3(clusters * kClusterBlocks, operands.splits.count()),
       .block = kThreads,
       .shared_bytes = kRingBytes + OutgoingRows::kSharedBytes + int{sizeof(Stages::Barriers)},
       .cluster = kClusterBlocks,
@@ -168,6 +169,7 @@ void run(const Call& call) {
   const CUtensorMap c_map =
       Schedule::kTmaStores ? tile_map(call.outputs[0], OutgoingRows::kRows) : CUtensorMap{};
   launch<matmul_specialised>(call, shape, operands, c_map);
+  operands.splits.add_up(call, operands.c);
 }
 
 }  // namespace cookbook::matmul

@@ -9,7 +9,7 @@
 #include "common/ptx/wgmma.cuh"
 #include "common/tensor_map.cuh"
 #include "matmul/hopper/tf32.cuh"
-#include "matmul/problem.cuh"
+#include "matmul/split_k.cuh"
 
 namespace cookbook::matmul {
 
@@ -42,13 +42,13 @@ constexpr int kStageBytes = kABytes + Config::kTileN / kPanel * kPanelBytes;
 struct Operands {
   CUtensorMap a, b;
   Matrix<Element> c;
-  int steps;
+  Splits splits;  // of the steps along k
 
   explicit Operands(const Call& call)
       : a((kIsTf32 ? tf32_tile_map : tile_map)(call.inputs[0], kPanel)),
         b((kIsTf32 ? tf32_tile_map : tile_map)(call.inputs[1], kPanel)),
         c(call.outputs[0]),
-        steps(ceil_div(call.inputs[0].size[Config::kA == Major::kK], kTileK)) {}
+        splits(call, ceil_div(call.inputs[0].size[Config::kA == Major::kK], kTileK)) {}
 };
 
 // The blocks of a cluster that need the same tile. Each fetches a share of it for them all.
@@ -114,8 +114,9 @@ __device__ __forceinline__ void multiply_stage(Sums& sums, uint32_t stage, int w
 }
 
 // Writes a warp's 16 rows straight from its registers, two elements a lane.
-__device__ __forceinline__ void store_directly(const Sums& sums, const Matrix<Element>& c,
-                                               Tile tile, int warp) {
+template <class T>
+__device__ __forceinline__ void store_directly(const Sums& sums, const Matrix<T>& c, Tile tile,
+                                               int warp) {
   const int lane = threadIdx.x % 32;
   const int row = tile.row + 16 * warp + lane / 4;
 #pragma unroll

@@ -9,6 +9,7 @@ namespace cookbook::matmul {
 using Order = TileOrder<Config::kTileM, Config::kTileN, 1>;
 constexpr unsigned kThreads = Config::kWarpgroups * ptx::kWarpgroupThreads;
 constexpr int kRingBytes = Config::kStages * kStageBytes;
+static_assert(!kSplitK);
 
 __global__ void __launch_bounds__(kThreads)
     matmul_wgmma(const __grid_constant__ Operands operands) {
@@ -19,7 +20,7 @@ __global__ void __launch_bounds__(kThreads)
   const Tile tile = Order(operands.c)[blockIdx.x];
   const int warp = ptx::warp_index();
   const auto load = [&](int step) {
-    if (step < operands.steps) load_stage(stage(step), full(step), operands, tile, step);
+    if (step < operands.splits.steps()) load_stage(stage(step), full(step), operands, tile, step);
   };
 
   if (threadIdx.x == 0) {
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   Sums sums = {};
-  for (int step = 0; step < operands.steps; ++step) {
+  for (int step = 0; step < operands.splits.steps(); ++step) {
     ptx::barrier_wait(full(step), step / Config::kStages % 2);
     multiply_stage<Into::kAccumulate>(sums, stage(step), warp / 4);
     ptx::wgmma_wait<0>();

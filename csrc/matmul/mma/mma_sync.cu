@@ -3,15 +3,19 @@
 // fp32. To feed them, cp.async keeps several tiles in flight without passing through registers.
 // The tensor pipe should come alive. The price is precision: inputs keep 11 bits, or 8 in bf16.
 #include "matmul/mma/tiles.cuh"
+#include "matmul/split_k.cuh"
 
 namespace cookbook::matmul {
 
 using Order = TileOrder<Config::kTileM, Config::kTileN, 8>;
 constexpr int kRingBytes = Config::kStages * kStageBytes;
 
-__global__ void __launch_bounds__(Config::kThreads) matmul_mma_sync(Problem<Element> problem) {
+__global__ void __launch_bounds__(Config::kThreads)
+    matmul_mma_sync(Problem<Element> problem, Splits splits) {
   extern __shared__ __align__(128) char shared[];
   const uint32_t ring = ptx::shared_address(shared);
+  splits.let_adders_launch();
+  splits.narrow(problem, kTileK);
   const Tile tile = Order(problem.c)[blockIdx.x];
   constexpr int kWarpsAcross = Config::kTileN / Config::kWarpN;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -48,22 +52,25 @@ __global__ void __launch_bounds__(Config::kThreads) matmul_mma_sync(Problem<Elem
   }
   ptx::wait_for_copies<0>();
 
+  const auto& c = splits.destination(problem.c);
 #pragma unroll
   for (int i = 0; i < Fragments::kDown; ++i) {
 #pragma unroll
     for (int j = 0; j < Fragments::kAcross; ++j) {
       const int row = tile.row + corner.row + 16 * i + lane / 4;
       const int column = tile.column + corner.column + 8 * j + lane % 4 * 2;
-      problem.c.store_pair(row, column, sums[i][j][0], sums[i][j][1]);
-      problem.c.store_pair(row + 8, column, sums[i][j][2], sums[i][j][3]);
+      c.store_pair(row, column, sums[i][j][0], sums[i][j][1]);
+      c.store_pair(row + 8, column, sums[i][j][2], sums[i][j][3]);
     }
   }
 }
 
 void run(const Call& call) {
   const Problem<Element> problem(call);
-  const Launch shape{Order(problem.c).count(), Config::kThreads, kRingBytes};
-  launch<matmul_mma_sync>(call, shape, problem);
+  const Splits splits(call, ceil_div(problem.a.columns, kTileK));
+  const dim3 grid(Order(problem.c).count(), splits.count());
+  launch<matmul_mma_sync>(call, {grid, Config::kThreads, kRingBytes}, problem, splits);
+  splits.add_up(call, problem.c);
 }
 
 }  // namespace cookbook::matmul
