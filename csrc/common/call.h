@@ -15,7 +15,11 @@ enum class DType : int32_t {
   kBool,
   kInt32,
   kInt64,
-  kByte
+  kByte,
+  kInt8,
+  kInt16,
+  kFloat8E4M3,
+  kFloat8E5M2
 };
 
 constexpr int kMaxRank = 8;

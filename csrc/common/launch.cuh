@@ -3,11 +3,13 @@
 
 #include <cuda_runtime.h>
 
-#include <atomic>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 
 #include "common/call.h"
+#include "common/context.h"
 
 namespace cookbook {
 
@@ -52,13 +54,15 @@ void launch(const Call& call, const Launch& shape, const Arguments&... arguments
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
 
   // More than 48 KB of shared memory needs an opt-in, which is slow enough to remember.
-  constexpr int kRememberedDevices = 64;
-  static std::atomic<int> granted_bytes[kRememberedDevices];
-  const bool remembered = call.device < kRememberedDevices;
-  if (shape.shared_bytes > (remembered ? granted_bytes[call.device].load() : 0)) {
-    check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shape.shared_bytes));
-    if (remembered) granted_bytes[call.device] = shape.shared_bytes;
+  if (shape.shared_bytes > 0) {
+    static std::mutex mutex;
+    static std::map<unsigned long long, int> granted_by_context;
+    const std::lock_guard guard(mutex);
+    if (int& granted = granted_by_context[current_context_id()]; shape.shared_bytes > granted) {
+      check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 shape.shared_bytes));
+      granted = shape.shared_bytes;
+    }
   }
 
   cudaLaunchAttribute attributes[2];
@@ -78,19 +82,16 @@ void launch(const Call& call, const Launch& shape, const Arguments&... arguments
 // Runs `body` on the tensors' device, and turns an exception into a message.
 inline const char* guarded(void (*body)(const Call&), const Call& call) {
   static thread_local std::string message;
-  const char* failure = nullptr;
-  int previous = call.device;
+  const KeptContext kept(call.device);
   try {
-    check(cudaGetDevice(&previous));
-    check(cudaSetDevice(call.device));  // also gives a new thread its context
+    if (!kept.is_on_device) check(cudaSetDevice(call.device));
     body(call);
     check(cudaGetLastError());
+    return nullptr;
   } catch (const std::exception& error) {
     message = error.what();
-    failure = message.c_str();
+    return message.c_str();
   }
-  if (previous != call.device) cudaSetDevice(previous);
-  return failure;
 }
 
 }  // namespace cookbook

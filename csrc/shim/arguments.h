@@ -27,16 +27,25 @@ inline void succeed(AOTITorchError status) {
 
 inline DType dtype_of(AtenTensorHandle tensor) {
   static const std::pair<int32_t, DType> kKnown[] = {
-      {aoti_torch_dtype_float16(), DType::kHalf},  {aoti_torch_dtype_bfloat16(), DType::kBFloat16},
-      {aoti_torch_dtype_float32(), DType::kFloat}, {aoti_torch_dtype_float64(), DType::kDouble},
-      {aoti_torch_dtype_bool(), DType::kBool},     {aoti_torch_dtype_int32(), DType::kInt32},
-      {aoti_torch_dtype_int64(), DType::kInt64},   {aoti_torch_dtype_uint8(), DType::kByte}};
+      {aoti_torch_dtype_float16(), DType::kHalf},
+      {aoti_torch_dtype_bfloat16(), DType::kBFloat16},
+      {aoti_torch_dtype_float32(), DType::kFloat},
+      {aoti_torch_dtype_float64(), DType::kDouble},
+      {aoti_torch_dtype_bool(), DType::kBool},
+      {aoti_torch_dtype_int32(), DType::kInt32},
+      {aoti_torch_dtype_int64(), DType::kInt64},
+      {aoti_torch_dtype_uint8(), DType::kByte},
+      {aoti_torch_dtype_int8(), DType::kInt8},
+      {aoti_torch_dtype_int16(), DType::kInt16},
+      {aoti_torch_dtype_float8_e4m3fn(), DType::kFloat8E4M3},
+      {aoti_torch_dtype_float8_e5m2(), DType::kFloat8E5M2}};
   int32_t code;
   succeed(aoti_torch_get_dtype(tensor, &code));
   for (const auto& [known, dtype] : kKnown) {
     if (known == code) return dtype;
   }
-  throw std::runtime_error("a kernel takes only fp16, bf16, fp32, fp64, bool, int32, int64, uint8");
+  throw std::runtime_error(
+      "a kernel takes only fp16, bf16, fp32, fp64, fp8, bool, uint8 and signed integers");
 }
 
 // The one device that all of a call's tensors are on. The CPU is -1, which CUDA refuses.
