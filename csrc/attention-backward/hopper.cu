@@ -73,12 +73,12 @@ void share_out_workspace(Problem& problem, const Tensor& workspace, int64_t tile
           "the workspace is too small");
 }
 
-// Inputs: grad_out, q, k, v, out, stats, mask or none. Outputs: dq, dk, dv, workspace.
+// Inputs: grad_out, out, stats, q, k, v, mask or none. Outputs: dq, dk, dv, workspace.
 // dk and dv may have several heads for each of k's, which the caller then adds up.
 // Scalars: scale, deterministic, heads in a band.
 void run(const Call& call) {
-  const Tensor &grad_out = call.inputs[0], &q = call.inputs[1], &k = call.inputs[2],
-               &v = call.inputs[3], &out = call.inputs[4], &stats = call.inputs[5];
+  const Tensor &grad_out = call.inputs[0], &out = call.inputs[1], &stats = call.inputs[2],
+               &q = call.inputs[3], &k = call.inputs[4], &v = call.inputs[5];
   const Tensor& dk = call.outputs[1];
   // A softmax over one key is constant, so its dS is nothing but rounding noise.
   const bool one_key = k.size[2] == 1 || (Config::kCausal && q.size[2] == 1);

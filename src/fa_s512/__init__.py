@@ -35,7 +35,8 @@ def _require_kernel() -> None:
         raise ImportError("fa_s512 needs a CUDA GPU, and PyTorch sees none", name=__name__)
     # Expanded from one row, so that asking costs no memory.
     probe = torch.empty(_DIM, dtype=torch.float16, device="cuda").expand(32, 8, _SEQ, _DIM)
-    choice = cc.explain_attention(probe, probe, probe)
+    with cc.strict():  # where PyTorch is merely faster, there is a kernel all the same
+        choice = cc.explain_attention(probe, probe, probe)
     if choice.kernel == "torch":
         raise ImportError(f"fa_s512 has no kernel here: {choice.reason}", name=__name__)
 

@@ -51,8 +51,9 @@ LAYOUTS = {
 @pytest.mark.parametrize("left", LAYOUTS)
 @pytest.mark.parametrize("right", LAYOUTS)
 def test_add_broadcasts_and_lays_its_result_out_as_pytorch_does(left, right):
-    a, b = LAYOUTS[left](), LAYOUTS[right]()
-    assert_same(cc.add(a, b), a + b, check_stride=a.dim() == 4)
+    for _ in range(3):  # the third call replays the second's launch
+        a, b = LAYOUTS[left](), LAYOUTS[right]()
+        assert_same(cc.add(a, b), a + b, check_stride=a.dim() == 4)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -8,7 +8,8 @@ from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import selects
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
-from cuda_cookbook.ops.matmul.reference import library, rounded_to_tf32, tf32_allowed
+from cuda_cookbook.ops.baselines import with_tf32
+from cuda_cookbook.ops.matmul.reference import library, rounded_to_tf32
 from cuda_cookbook.ops.registry import built_in_recipe
 
 NAMES = ("add", "relu", "matmul", "transpose", "strided-copy", "overhead")
@@ -59,8 +60,7 @@ def test_tf32_inputs_do_not_pass_as_fp32():
 @pytest.mark.gpu
 def test_the_fp32_baseline_ignores_a_global_permission_for_tf32():
     x = torch.randn(256, 256, device="cuda")
-    with tf32_allowed(True):
-        assert torch.equal(library(x, torch.eye(256, device="cuda")), x)
+    assert torch.equal(with_tf32(True, library, x, torch.eye(256, device="cuda")), x)
 
 
 @pytest.mark.gpu

@@ -1,14 +1,17 @@
+import ctypes
 import struct
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
+import cuda_cookbook as cc
 from cuda_cookbook.build import toolchain
-from cuda_cookbook.build.builder import BuildError, build_shim
+from cuda_cookbook.build.builder import build_shim
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
-from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.errors import BuildError, CookbookError
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.environment import PROBE_SOURCE as PROBE
 from cuda_cookbook.runtime import kernel as kernels
@@ -165,3 +168,37 @@ def test_a_kernel_for_another_architecture_says_so():
     other = (8, 0) if capability_of("cuda") >= DEFAULT_CAPABILITY else DEFAULT_CAPABILITY
     with pytest.raises(CookbookError, match=r"for sm_\w+ failed: no kernel image"):
         load(Unit(PROBE, (), other))([], [torch.zeros(8, dtype=torch.int32, device="cuda")])
+
+
+def current_context():
+    context = ctypes.c_void_p()
+    assert ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context)) == 0
+    return context.value
+
+
+@pytest.mark.gpu
+def test_a_launch_leaves_a_green_context_current():
+    q = torch.randn(2, 4, 256, 64, dtype=torch.float16, device="cuda")
+    with cc.strict():
+        expected, primary = cc.attention(q, q, q), current_context()
+        torch.cuda.synchronize()
+        green = torch.cuda.green_contexts.GreenContext.create(num_sms=16, device_id=0)
+        green.set_context()
+        try:
+            inside = current_context()
+            found = cc.attention(q, q, q)
+            assert current_context() == inside != primary
+            torch.cuda.current_stream().synchronize()
+        finally:
+            green.pop_context()
+    assert torch.equal(found, expected)
+
+
+@pytest.mark.gpu
+def test_a_launch_leaves_a_thread_without_a_context_as_it_was(count_up):
+    counted = torch.zeros(8, dtype=torch.int32, device="cuda")
+    relaunch = count_up.prepare([], [counted])
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(relaunch, counted.data_ptr()).result()
+        assert thread.submit(current_context).result() is None
+    assert counted.tolist() == list(range(8))

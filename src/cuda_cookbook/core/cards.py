@@ -84,6 +84,26 @@ ARCHITECTURES: dict[Capability, Architecture] = {
 }
 
 
+@dataclass(frozen=True)
+class Card:
+    """A GPU, as an op sees it when it chooses a kernel."""
+
+    capability: Capability
+    sm_count: int
+    instructions: tuple[Instructions, ...]
+
+    @classmethod
+    def of(cls, capability: Capability, sm_count: int = 132, *, portable: bool = False) -> "Card":
+        """The default count is an H100's, for building ahead. `portable` hides newer families."""
+        has = architecture(capability).instructions
+        return cls(capability, sm_count, has[: len(PORTABLE)] if portable else has)
+
+    def outclasses(self, instructions: Instructions) -> bool:
+        """Whether a kernel on these tensor cores leaves faster ones idle, which a library uses."""
+        is_future = self.capability > max(ARCHITECTURES)
+        return instructions != "fma" and (is_future or instructions != self.instructions[-1])
+
+
 def architecture(capability: Capability) -> Architecture:
     """A card that the table lacks is taken to run what every card since Ampere runs."""
     if known := ARCHITECTURES.get(capability):

@@ -54,8 +54,6 @@ class Kernels:
     units: Callable[[Variant, Case, Capability], tuple[Unit, ...]]
     # A variant as an Implementation. It raises UnsupportedError and never falls back to PyTorch.
     bind: Callable[[Variant], Implementation]
-    # Further modules that decide what is launched. Editing one makes the receipts stale.
-    launch_modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

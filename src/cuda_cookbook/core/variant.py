@@ -1,11 +1,12 @@
 """A variant, which is a kernel and the one idea that it adds to its parent, and its units."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from cuda_cookbook.core.cards import Capability, Instructions, architecture
+from cuda_cookbook.core.cards import Capability, Card, Instructions, architecture
+from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.paths import CSRC
 
 Config = Mapping[str, int | str]
@@ -67,3 +68,13 @@ class Variant:
         """The unit to build. The variant's own config wins over what the problem suggests."""
         config = freeze({**for_problem, **self.config})
         return Unit(CSRC / self.source, config, capability, self.fast_math, self.tuned)
+
+    def units(
+        self, capability: Capability, config_for: Callable[[Any, Any, Card], Config], problem: Any
+    ) -> tuple[Unit, ...]:
+        """What an op would build for the problem: one unit, or none if the variant refuses it."""
+        try:
+            config = config_for(self, problem, Card.of(capability))
+        except UnsupportedError:
+            return ()
+        return (self.unit(capability, **config),) if self.runs_on(capability) else ()

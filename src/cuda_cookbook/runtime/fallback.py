@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from threading import local
 
@@ -10,6 +10,7 @@ import torch
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.paths import PACKAGE
+from cuda_cookbook.runtime.private import is_in_backward
 
 
 class _Mode(local):
@@ -19,6 +20,8 @@ class _Mode(local):
 
 _mode = _Mode()
 _warned: set[tuple[str, str]] = set()
+# Calls on which PyTorch is faster, and which were last made inside `strict`.
+_insisted: set[Hashable] = set()
 
 
 class _Strictness:
@@ -53,6 +56,19 @@ def watch_strict() -> Callable[[], bool]:
     """This thread's `is_strict`, for a backward pass, which autograd runs on another thread."""
     state = vars(_mode)
     return lambda: state["strict"]
+
+
+def insists_on(call: Hashable) -> bool:
+    """Whether our kernel runs although PyTorch is faster.
+
+    Checkpointing repeats a call on autograd's thread, perhaps after the block has ended, and needs
+    the same choice again.
+    """
+    if _mode.strict:
+        _insisted.add(call)
+    elif not is_in_backward():
+        _insisted.discard(call)
+    return call in _insisted
 
 
 def before_fallback(op: str, reason: str, *, on_gpu: bool) -> None:

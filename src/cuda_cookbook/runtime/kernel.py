@@ -1,7 +1,6 @@
 """Loads a unit's library and launches it on torch's current stream."""
 
 import ctypes
-import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,9 +12,12 @@ from cuda_cookbook.build.builder import build, build_shim
 from cuda_cookbook.build.flags import OLDEST_TORCH
 from cuda_cookbook.build.targets import KernelTarget
 from cuda_cookbook.build.toolchain import require_driver_for
-from cuda_cookbook.core.cards import Capability
-from cuda_cookbook.core.errors import BuildError, CookbookError
-from cuda_cookbook.core.variant import Unit
+from cuda_cookbook.core.cards import Capability, Card
+from cuda_cookbook.core.errors import BuildError, CookbookError, UnsupportedError
+from cuda_cookbook.core.variant import Config, Unit, Variant
+from cuda_cookbook.runtime.private import ENVIRONMENT, unwrapped
+
+PORTABLE_VARIABLE = b"COOKBOOK_PORTABLE"
 
 Tensors = Sequence[torch.Tensor | None]
 
@@ -23,11 +25,12 @@ Tensors = Sequence[torch.Tensor | None]
 class Kernel:
     """A loaded library. Keep it: a call touches no file and looks nothing up."""
 
-    __slots__ = ("_handle", "_launch", "_title")
+    __slots__ = ("_handle", "_launch", "_prepare", "_title")
 
     def __init__(self, library: Path, title: str) -> None:
         self._title = title
         self._launch = _load_shim()
+        self._prepare = unwrapped(torch.ops.cookbook_shim.prepare.default)
         try:
             self._handle: int = torch.ops.cookbook_shim.open(str(library))
         except RuntimeError as error:
@@ -46,7 +49,10 @@ class Kernel:
 
         The result takes the `data_ptr()` of each tensor that is not None, and checks nothing.
         """
-        description = torch.ops.cookbook_shim.prepare(self._handle, inputs, outputs, scalars)
+        try:
+            description = self._prepare(self._handle, inputs, outputs, scalars)
+        except RuntimeError as error:
+            raise CookbookError(f"{self._title} failed: {_first_line(error)}") from None
         prepared = ctypes.string_at(description.data_ptr(), description.numel())
         pack = Struct(f"{sum(tensor is not None for tensor in (*inputs, *outputs))}P").pack
         run, title = _relaunch_function(), self._title
@@ -58,6 +64,10 @@ class Kernel:
         return relaunch
 
 
+# A Variant has no hash, so it is keyed by identity, and kept alive so that no other takes its id.
+_kernels: dict[tuple[object, ...], tuple[Kernel, Variant]] = {}
+
+
 def load(unit: Unit) -> Kernel:
     """Builds on first use. A process remembers the outcome, so it compiles nothing twice."""
     outcome = _load_once(unit)
@@ -66,19 +76,34 @@ def load(unit: Unit) -> Kernel:
     return outcome
 
 
+def kernel_for(variant: Variant, capability: Capability, config: Config) -> Kernel:
+    """As `load`, without naming the unit, which takes longer than a launch."""
+    key = (id(variant), capability, *config.items())
+    if key not in _kernels:
+        if not variant.runs_on(capability):
+            raise UnsupportedError(f"this GPU lacks the instructions that {variant.name} needs")
+        _kernels[key] = load(variant.unit(capability, **config)), variant
+    return _kernels[key][0]
+
+
 def capability_of(device: torch.device | str | int) -> Capability:
     index = device if isinstance(device, int) else torch.device(device).index
-    return _capability_at(torch.cuda.current_device() if index is None else index)
+    return _card_at(torch.cuda.current_device() if index is None else index, False).capability
+
+
+def card_of(device: torch.device) -> Card:
+    return _card_at(device.index, portable_forced())
 
 
 def portable_forced() -> bool:
-    # Asked on every call, and os.environ.get takes over a microsecond to miss.
-    return os.environ._data.get(b"COOKBOOK_PORTABLE", b"0") not in (b"", b"0")  # type: ignore[attr-defined]
+    return ENVIRONMENT.get(PORTABLE_VARIABLE, b"0") not in (b"", b"0")
 
 
 @cache
-def _capability_at(index: int) -> Capability:
-    return torch.cuda.get_device_capability(index)
+def _card_at(index: int, portable: bool) -> Card:
+    properties = torch.cuda.get_device_properties(index)
+    capability = (properties.major, properties.minor)
+    return Card.of(capability, properties.multi_processor_count, portable=portable)
 
 
 @cache
@@ -101,8 +126,7 @@ def _load_shim() -> Callable[..., None]:
             f"the PyTorch shim does not load under torch {torch.__version__}; delete it, or install"
             f" from source, so that it is built here: {error.__cause__ or error}"
         ) from None
-    # What OpOverload.__call__ forwards to.
-    return torch.ops.cookbook_shim.launch.default._op
+    return unwrapped(torch.ops.cookbook_shim.launch.default)
 
 
 @cache

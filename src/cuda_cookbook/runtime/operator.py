@@ -1,118 +1,154 @@
-"""Turns a launch function into an op that autograd, `torch.compile` and the fallback all know."""
+"""`Operator`: what an op declares, and how that is registered with PyTorch."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from cuda_cookbook.core.errors import BuildError, UnsupportedError
-from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.runtime.fallback import before_fallback, strict
-from cuda_cookbook.runtime.launching import ELEMENTS
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.core.variant import Config, Variant
+from cuda_cookbook.runtime.dispatch import Dispatcher, Explanation, LaunchDispatcher
+from cuda_cookbook.runtime.fallback import before_fallback, strictness, watch_strict
+from cuda_cookbook.runtime.private import flop_formulas, schema_of, script_as
+from cuda_cookbook.runtime.tensors import is_on_gpu
 
 NAMESPACE = "cuda_cookbook"
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@dataclass(kw_only=True, eq=False)
 class Operator:
-    """A function of tensors of one dtype, registered as `torch.ops.cuda_cookbook.<name>`.
+    """One op. A call goes `check`, `normalise`, `problem`, `choose`, `config`, `launch`, `restore`.
 
-    `allocate(*tensors)` makes the empty result, `choose(*tensors)` picks the variant,
-    `launch(variant, *tensors)` runs it, and `twin` is what PyTorch would do instead.
+    Only the first call of a kind takes every step. Any step before `launch` may raise
+    UnsupportedError, whose message is then the reason for calling PyTorch. In every list of
+    arguments the tensors come first. Call it through `run`.
     """
 
-    def __init__(
-        self,
-        name: str,
-        arguments: tuple[str, ...],
-        *,
-        twin: Callable[..., Tensor],
-        allocate: Callable[..., Tensor],
-        choose: Callable[..., Variant],
-        launch: Callable[..., Tensor],
-    ) -> None:
-        self.name, self.twin = name, twin
-        self.allocate, self.choose, self.launch = allocate, choose, launch
-        qualified = f"{NAMESPACE}::{name}"
-        torch.library.define(
-            qualified, f"({', '.join(f'Tensor {a}' for a in arguments)}) -> Tensor"
+    name: str  # as users know it: cc.<name>
+    # Of the kernel's op in `torch.ops.cuda_cookbook`. `Tensor?` is optional, `Tensor(a!)` mutated.
+    schema: str
+    # PyTorch's own way, given the call's arguments. It also serves subclasses and tracers.
+    twin: Callable[..., Any]
+    # The kernel's arguments, reduced to the plain values that decide how they run.
+    problem: Callable[..., Any]
+    choose: Callable[[Any, Card], Variant]
+    # What the problem adds to the variant's compile-time parameters.
+    config: Callable[[Variant, Any, Card], Config]
+    # The empty results for the kernel's arguments, which may be fake tensors.
+    allocate: Callable[..., Any]
+    # `launch(variant, problem, run, *arguments)` calls `run(inputs, outputs, scalars)` and returns
+    # the results. The inputs follow the arguments' order, and mutated arguments lead the outputs.
+    # It may be replayed, so nothing but the kernel may write to a buffer that the kernel gets.
+    launch: Callable[..., Any]
+
+    # Where the call's arguments are not the kernel's: their schema, and the way there and back.
+    call_schema: str | None = None
+    normalise: Callable[..., tuple[Any, ...]] | None = None
+    restore: Callable[..., Any] | None = None  # takes the results, then the call's arguments
+    # Raises CookbookError on arguments that the twin would reject.
+    check: Callable[..., None] | None = None
+    # Why PyTorch is faster on this problem, if it is. `strict` overrules it.
+    slower: Callable[[Any, Card], str | None] | None = None
+    # Given checked arguments, what calls of their kind run in place of the twin.
+    fallback: Callable[..., Callable[..., Any]] | None = None
+    # Reads any global setting that the steps above depend on.
+    settings: Callable[[], Hashable] | None = None
+    autocasts: bool = False
+    # As in `torch.library.register_autograd`, but `backward` returns only the tensors' gradients.
+    save: Callable[[Any, tuple[Any, ...], Any], None] | None = None
+    backward: Callable[..., tuple[Tensor | None, ...]] | None = None
+    without_backward: str = "the kernel has no gradient"  # the reason, where one is wanted
+    # What `FlopCounterMode` counts for the twin, given the kernel's arguments with shapes for
+    # tensors.
+    flops: Callable[..., int] | None = None
+
+    def __post_init__(self) -> None:
+        # The outputs' strides follow the inputs', so a compiler must not rearrange those.
+        self.kernel_op = _define(self.schema, torch.Tag.needs_exact_strides)
+        torch.library.impl(self.kernel_op.name(), "default", LaunchDispatcher(self).run)
+        torch.library.register_fake(self.kernel_op, self.allocate)
+        self._register_gradients()
+        self.teach_flop_counters()
+
+        # torch.compile and torch.export record this op whole, then expand it. So the decision stays
+        # ordinary Python, free to build kernels and to warn, and the graph holds what it chose.
+        head, _, results = (self.call_schema or self.schema.replace("(", "_call(", 1)).partition(
+            ") -> "
         )
-        torch.library.impl(qualified, "default", self._execute_checked)
-        torch.library.register_fake(qualified, allocate)
-        self.registered = getattr(getattr(torch.ops, NAMESPACE), name).default
+        self.call_op = _define(f"{head}, bool strict) -> {results}")
+        self.public: Callable[..., Any] | None = None
+        self._dispatcher = Dispatcher(self, records=True)
+        self.run = self._dispatcher.run
+        torch.library.impl(
+            self.call_op.name(), "CompositeImplicitAutograd", Dispatcher(self).expand
+        )
 
-    def __call__(self, *tensors: Any) -> Tensor:
-        if reason := obstacle(tensors):
-            return self.fall_back(reason, *tensors)
-        return self.run(*tensors)
+    def explain(self, *arguments: Any) -> Explanation:
+        return self._dispatcher.explain(arguments)
 
-    def run(self, *tensors: Tensor) -> Tensor:
-        """For arguments that meet no `obstacle`."""
-        if torch.compiler.is_compiling() or is_watched(tensors):
-            return self.registered(*tensors)
-        return self._execute(*tensors)  # the dispatcher would double the host's time
+    def fall_back(self, reason: str, *arguments: Any, **keywords: Any) -> Any:
+        """The twin, for an argument of its own that the schema lacks. None is left out."""
+        before_fallback(self.name, reason, on_gpu=is_on_gpu(arguments[0]))
+        return self.twin(*arguments, **{k: v for k, v in keywords.items() if v is not None})
 
-    def fall_back(self, reason: str, *tensors: Any) -> Tensor:
-        on_gpu = any(isinstance(tensor, Tensor) and tensor.is_cuda for tensor in tensors)
-        before_fallback(self.name, reason, on_gpu=on_gpu)
-        return self.twin(*tensors)
+    def bind(self, variant: Variant) -> Callable[..., Any]:
+        """`run` on one variant. It raises UnsupportedError where `run` would call PyTorch."""
+        return Dispatcher(self, variant).run
 
-    def bind(self, variant: Variant) -> Callable[..., Tensor]:
-        """One variant as a function that raises where it does not apply."""
+    def exported(self, scripted_as: str) -> Callable[[Function], Function]:
+        """Marks the function that users call. `torch.fx` records it as one node, and TorchScript
+        as the registered op of this name."""
 
-        def run(*tensors: Tensor) -> Tensor:
-            if reason := obstacle(tensors):
-                raise UnsupportedError(reason)
-            if self.choose(*tensors) != variant:
-                return self.launch(variant, *tensors)
-            with strict():
-                return self.run(*tensors)
+        def mark(function: Function) -> Function:
+            self.public = function
+            script_as(function, scripted_as)
+            return function
 
-        return run
+        return mark
 
-    def _execute_checked(self, *tensors: Tensor) -> Tensor:
-        if reason := obstacle(tensors):
-            return self._stand_in(reason, tensors)
-        return self._execute(*tensors)
+    def teach_flop_counters(self) -> None:
+        """A counter copies its formulas when it is made, which may be before this op's import."""
+        if flops := self.flops:
 
-    def _execute(self, *tensors: Tensor) -> Tensor:
-        try:
-            return self.launch(self.choose(*tensors), *tensors)
-        except (BuildError, UnsupportedError) as error:  # no compiler, or a GPU that is too old
-            return self._stand_in(str(error).partition("\n")[0], tensors)
+            def count(*arguments: Any, out_val: object = None) -> int:
+                return flops(*(x.shape if isinstance(x, Tensor) else x for x in arguments))
 
-    def _stand_in(self, reason: str, tensors: tuple[Tensor, ...]) -> Tensor:
-        """PyTorch's result, in the layout that the compiler was promised."""
-        return self.allocate(*tensors).copy_(self.fall_back(reason, *tensors))
+            for formulas in flop_formulas():
+                formulas.setdefault(self.kernel_op.overloadpacket, count)
 
+    def _register_gradients(self) -> None:
+        if (formula := self.backward) is None:
+            return
 
-def obstacle(tensors: tuple[Any, ...]) -> str | None:
-    """Why no kernel takes these arguments, if none does."""
-    first = tensors[0]
-    for tensor in tensors:
-        if not isinstance(tensor, Tensor):
-            return "an argument is not a tensor"
-        if not tensor.is_cuda:
-            return "a tensor is not on a CUDA GPU"
-        if tensor.dtype not in ELEMENTS:
-            return f"there is no kernel for {tensor.dtype}"
-        if tensor.layout != torch.strided or tensor.is_nested:
-            return "a tensor is sparse or nested"
-        if tensor.dtype != first.dtype or tensor.device != first.device:
-            return "the tensors differ in dtype or device"
-    if not torch.compiler.is_compiling() and (
-        torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    ):
-        return "torch.func transforms and forward-mode gradients have no kernel"
-    return None
+        def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            ctx.is_strict = watch_strict()
+            if self.save:
+                self.save(ctx, inputs, output)
+
+        def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+            with strictness(ctx.is_strict()):
+                gradients = formula(ctx, *upstream)
+            return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
+
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            inputs, plan = arguments[:-1], arguments[-1]
+            output = plan(*inputs)
+            save(ctx, inputs, output)
+            return output
+
+        torch.library.register_autograd(self.kernel_op, backward, setup_context=save)
+        # The same for a plan, without the trips through PyTorch's dispatcher.
+        passes = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        title = f"Cookbook{schema_of(self.kernel_op).name.partition('::')[2].title()}"
+        self.differentiable: Any = type(title, (torch.autograd.Function,), passes)
 
 
-def is_watched(tensors: tuple[Tensor, ...]) -> bool:
-    """True where autograd, a tracer or a tensor subclass has to see the call."""
-    recording = torch.is_grad_enabled()
-    for tensor in tensors:
-        plain = type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_neg()
-        if not plain or (recording and tensor.requires_grad):
-            return True
-    return torch._C._len_torch_dispatch_stack() > 0 or torch.jit.is_tracing()
+def _define(schema: str, *tags: torch.Tag) -> Any:
+    name, _, rest = schema.partition("(")
+    torch.library.define(
+        f"{NAMESPACE}::{name}", f"({rest}", tags=(torch.Tag.pt2_compliant_tag, *tags)
+    )
+    return getattr(getattr(torch.ops, NAMESPACE), name).default

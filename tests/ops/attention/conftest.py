@@ -41,8 +41,8 @@ def assert_right():
         rounding = torch.finfo(careful.dtype).eps * right.abs().max()
         allowed = (2 * (careful - right).abs().max() + rounding).item()
         assert out.dtype == careful.dtype
-        # A repeated call takes the lean path.
-        assert torch.equal(cc.attention(*args, **kwargs), out)
+        for _ in range(2):  # the third call replays the second's launch
+            assert torch.equal(cc.attention(*args, **kwargs), out)
         torch.testing.assert_close(out.double(), right, atol=allowed, rtol=0)
         return out
 

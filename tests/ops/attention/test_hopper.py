@@ -7,7 +7,7 @@ import cuda_cookbook as cc
 from cuda_cookbook.build.builder import build
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
-from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, unit_for
+from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, config_for
 
 
 def on_hopper(test):
@@ -24,9 +24,8 @@ def strict():
     ("dim", "mask"), [(64, MaskKind.KEYS), (64, MaskKind.GENERAL), (128, MaskKind.KEYS)]
 )
 def test_the_configs_with_the_fewest_spare_registers_do_not_spill(dim, mask):
-    unit = unit_for(
-        HOPPER_KERNEL, Problem(1, 1, 1, 64, 64, dim, causal=True, mask=mask), DEFAULT_CAPABILITY
-    )
+    problem = Problem(1, 1, 1, 64, 64, dim, causal=True, mask=mask)
+    (unit,) = HOPPER_KERNEL.units(DEFAULT_CAPABILITY, config_for, problem)
     (kernel,) = build([unit])[unit].kernels
     assert (kernel.spill_bytes, kernel.serialised_wgmma) == (0, False)
 

@@ -6,18 +6,21 @@ import warnings
 
 import pytest
 import torch
-from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops.attention.call import Call
-from cuda_cookbook.ops.attention.plans import PLANS
-from cuda_cookbook.ops.attention.pytorch import pytorch_attention, pytorch_gradients
+from cuda_cookbook.ops.attention.pytorch import fallback_for, gradients
 from cuda_cookbook.ops.attention.reference import reference
 from cuda_cookbook.runtime import fallback
 
 CPU = {"device": "cpu", "dtype": torch.float32}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def falling_back(q, k, v, attn_mask=None, is_causal=False, scale=None):
+    given = (q, k, v, attn_mask, 0.0, is_causal, scale, False)
+    return fallback_for(*given)(*given)
 
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True, "scale": 0.3}, {"dropout_p": 0.5}])
@@ -47,6 +50,19 @@ def test_a_mask_that_brings_its_own_attention_is_honoured(qkv):
     torch.testing.assert_close(cc.attention(*inputs, bias), sdpa(*inputs, bias))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "bias", [causal_lower_right(4, 9), causal_upper_left(4, 9)], ids=["lower", "upper"]
+)
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_it_is_honoured_when_we_stand_in_for_sdpa(qkv, monkeypatch, device, bias, wrapped):
+    inputs = qkv(1, 2, 4, keys=9, device=device)
+    expected = sdpa(*inputs, bias)
+    ours = (lambda *a, **k: cc.attention(*a, **k)) if wrapped else cc.attention
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", ours)
+    torch.testing.assert_close(ours(*inputs, bias), expected, atol=2e-3, rtol=0)
+
+
 @pytest.mark.parametrize("shape", [(2, 4, 3, 0), (2, 4, 0, 5), (0, 4, 3, 5)])
 def test_empty_inputs_give_zeros_on_the_cpu(qkv, shape):
     q, k, v = qkv(*shape[:3], keys=shape[3], kv_heads=2, **CPU)
@@ -65,7 +81,7 @@ def test_recomputed_gradients_keep_apart_a_tensor_that_is_passed_twice(qkv, twic
     q, k = x.clone().requires_grad_(), x.clone().requires_grad_()
     right = torch.autograd.grad(reference(q, k, v, is_causal=True, scale=0.3), (q, k), v)
     with torch.set_grad_enabled(twice):
-        ours = pytorch_gradients(v, q, q, v, None, 0.3, True)
+        ours = gradients(v, q, q, v, None, 0.3, True)
     torch.testing.assert_close(ours[:2], right)
     assert (ours[0].requires_grad, ours[2]) == (twice, None)
 
@@ -104,7 +120,7 @@ def _hard_options(name, device):
 def test_the_fallback_is_right_where_fused_backends_are_not(qkv, device, name):
     inputs = qkv(2, 2, 77, dtype=torch.bfloat16, device=device)
     options = _hard_options(name, device)
-    out = pytorch_attention(Call(*inputs, **options))
+    out = falling_back(*inputs, **options)
     torch.testing.assert_close(out.double(), reference(*inputs, **options), atol=0.03, rtol=0)
 
 
@@ -119,7 +135,7 @@ def test_the_fallback_is_right_on_a_misaligned_tensor(qkv):
     q, k, v = qkv(2, 2, 128)
     shifted = k.new_empty(k.numel() + 1)[1:].view_as(k).copy_(k)
     odd_rows = v.new_empty(2, 2, 128, 65)[..., :64].copy_(v)
-    out = pytorch_attention(Call(q, shifted, odd_rows))
+    out = falling_back(q, shifted, odd_rows)
     torch.testing.assert_close(out.double(), reference(q, k, v), atol=2e-3, rtol=0)
 
 
@@ -135,7 +151,6 @@ def test_the_fallback_is_right_on_a_misaligned_tensor(qkv):
 )
 def test_a_missing_feature_is_explained_and_warns_once(qkv, monkeypatch, drawn, options, cause):
     monkeypatch.setattr(fallback, "_warned", set())
-    PLANS.clear()
     inputs = qkv(1, 2, 32, **drawn)
     choice = cc.explain_attention(*inputs, **options)
     assert (choice.kernel, cause in choice.reason) == ("torch", True)

@@ -8,10 +8,11 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.params import Grid, load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
-from cuda_cookbook.ops.attention import baselines, launch, reference
-from cuda_cookbook.ops.attention.call import Call, on_four_axes
-from cuda_cookbook.ops.attention.config import MASKS, problem_of, random_config
-from cuda_cookbook.ops.attention.recipe import RECIPE
+from cuda_cookbook.ops.attention import baselines, reference
+from cuda_cookbook.ops.attention.arguments import on_four_axes
+from cuda_cookbook.ops.attention.arguments import problem_of as problem_of_tensors
+from cuda_cookbook.ops.attention.config import MASKS, random_config
+from cuda_cookbook.ops.attention.recipe import RECIPE, problem_of
 
 SMALL = {"batch": 3, "heads": 4, "seq": 13, "dim": 8}
 
@@ -65,9 +66,10 @@ def test_a_case_names_the_unit_that_its_tensors_will_need():
     for seed in range(60):
         config = random_config(Random(seed)) | {"batch": 1}
         arguments = drawn(config)
-        call = Call(*arguments.args, **arguments.kwargs)
-        query, key, _, mask = on_four_axes(call)
-        assert launch.problem_of(query, key, mask, call.is_causal) == problem_of(Case("", config))
+        options = arguments.kwargs
+        query, key, _, mask = on_four_axes(*arguments.args, options.get("attn_mask"), True)
+        launched = problem_of_tensors(query, key, mask, "is_causal" in options, training=False)
+        assert launched == problem_of(Case("", config))
 
 
 def test_random_configs_draw_every_feature():

@@ -2,16 +2,17 @@ import pytest
 import torch
 
 from cuda_cookbook.build.builder import build
+from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.errors import UnsupportedError
-from cuda_cookbook.ops.attention.bind import bind
+from cuda_cookbook.ops.attention.op import bind
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.reference import reference
 from cuda_cookbook.ops.attention.variants import (
     NAIVE,
     PORTABLE,
     VARIANTS,
-    shipped_variant,
-    unit_for,
+    choose,
+    config_for,
 )
 
 BY_NAME = {variant.name: variant for variant in VARIANTS}
@@ -29,11 +30,14 @@ RUNGS = [
         ((8, 0), False, "portable"),
         ((8, 9), False, "portable"),
         ((12, 0), False, "portable"),
-        ((7, 5), False, None),
     ],
 )
 def test_each_card_gets_its_kernel(capability, forced, name):
-    assert shipped_variant(capability, forced) is BY_NAME.get(name)
+    assert choose(Problem(1, 1, 1, 8, 8, 64), Card.of(capability, portable=forced)) is BY_NAME[name]
+
+
+def test_no_rung_runs_on_a_card_before_ampere():
+    assert not any(variant.runs_on((7, 5)) for variant in VARIANTS)
 
 
 def test_every_catalogue_entry_is_an_ablation_of_one_thing():
@@ -55,7 +59,7 @@ def test_hoppers_first_rung_starts_from_its_parents_tiles_and_registers():
 
 @pytest.mark.parametrize(("dim", "mask"), [(64, MaskKind.NONE), (128, MaskKind.KEYS)])
 def test_the_portable_kernel_builds_for_the_l4_without_spills(dim, mask):
-    unit = unit_for(PORTABLE, Problem(32, 8, 8, 512, 512, dim, mask=mask), (8, 9))
+    (unit,) = PORTABLE.units((8, 9), config_for, Problem(32, 8, 8, 512, 512, dim, mask=mask))
     (compiled,) = build([unit])[unit].kernels
     assert compiled.spill_bytes == 0
 
@@ -74,7 +78,13 @@ def test_every_rung_takes_any_length(qkv, variant):
 def test_a_repeated_call_reads_its_own_tensors_and_options(qkv, variant):
     run = bind(variant)
     q, k, v = qkv(2, 3, 197)
-    for *inputs, scale in [(q, k, v, None), (v, q, k, None), (q, k, v, 0.05), (k, v, q, 0.05)]:
+    for *inputs, scale in [
+        (q, k, v, None),
+        (v, q, k, None),
+        (q, k, v, 0.05),
+        (k, v, q, 0.05),
+        (v, k, q, 0.05),
+    ]:
         out = run(*inputs, scale=scale).double()
         torch.testing.assert_close(out, reference(*inputs, scale=scale), atol=2e-3, rtol=1e-3)
 

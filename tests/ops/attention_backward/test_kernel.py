@@ -10,9 +10,10 @@ from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
-from cuda_cookbook.ops.attention_backward.bind import bind, through_autograd
+from cuda_cookbook.ops.attention_backward.op import bind
 from cuda_cookbook.ops.attention_backward.recipe import RECIPE
 from cuda_cookbook.ops.attention_backward.variants import SHIPPED, VARIANTS
+from cuda_cookbook.ops.baselines import through_autograd
 
 pytestmark = pytest.mark.hopper
 

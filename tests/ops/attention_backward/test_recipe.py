@@ -10,8 +10,8 @@ from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.attention import baselines
 from cuda_cookbook.ops.attention import reference as forward
-from cuda_cookbook.ops.attention_backward.bind import through_autograd
 from cuda_cookbook.ops.attention_backward.recipe import RECIPE
+from cuda_cookbook.ops.baselines import through_autograd
 
 
 def case_with(values="randn", **features):

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from cuda_cookbook.ops.attention.problem import Problem
@@ -11,22 +9,22 @@ GROUPED = Problem(batch=1, heads=32, kv_heads=1, queries=2048, keys=2048, dim=12
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_group_is_shared_out_only_where_the_gpu_would_idle(causal):
-    few = replace(GROUPED, causal=causal)
+    few = GROUPED._replace(causal=causal)
     assert schedule_for(few, MULTIPROCESSORS).shares >= 8
-    assert schedule_for(replace(few, batch=33), MULTIPROCESSORS).shares == 1
+    assert schedule_for(few._replace(batch=33), MULTIPROCESSORS).shares == 1
 
 
 def test_shares_divide_the_group():
     for heads in range(1, 30):
-        assert heads % schedule_for(replace(GROUPED, heads=heads), MULTIPROCESSORS).shares == 0
+        assert heads % schedule_for(GROUPED._replace(heads=heads), MULTIPROCESSORS).shares == 0
 
 
 def test_a_head_larger_than_the_cache_is_a_band_of_its_own():
-    huge = replace(GROUPED, kv_heads=32, queries=1 << 20)
+    huge = GROUPED._replace(kv_heads=32, queries=1 << 20)
     assert schedule_for(huge, MULTIPROCESSORS).heads_per_band == 1
 
 
 def test_the_workspace_grows_with_the_length_and_not_with_its_square():
-    long = replace(GROUPED, queries=16 * 2048, keys=16 * 2048)
+    long = GROUPED._replace(queries=16 * 2048, keys=16 * 2048)
     floats = [schedule_for(p, MULTIPROCESSORS).workspace_floats for p in (GROUPED, long)]
     assert floats[1] <= 16 * floats[0]

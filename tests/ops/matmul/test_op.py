@@ -2,8 +2,15 @@ import pytest
 import torch
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops.matmul.reference import tf32_allowed
-from cuda_cookbook.ops.matmul.variants import FITTED_TILES, OVERLAPPED_LAUNCH, hopper_rung, tiling
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.ops.baselines import with_tf32
+from cuda_cookbook.ops.matmul.variants import (
+    FITTED_TILES,
+    OVERLAPPED_LAUNCH,
+    Problem,
+    choose,
+    config_for,
+)
 
 gpu = pytest.mark.gpu
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -26,8 +33,20 @@ def integers(*shape, dtype=torch.float16):
     return torch.randint(-4, 5, shape, device="cuda").to(dtype)
 
 
+def negated(matrix):
+    """In the same layout."""
+    whole = torch.empty(0, dtype=matrix.dtype, device="cuda").set_(matrix.untyped_storage())
+    return (-whole).as_strided(matrix.shape, matrix.stride(), matrix.storage_offset())
+
+
 def assert_exact(a, b):
-    assert torch.equal(cc.matmul(a, b), (a.double() @ b.double()).to(a.dtype))
+    right = (a.double() @ b.double()).to(a.dtype)
+    for sign in (1, 1, -1):  # the third call replays the second's launch
+        assert torch.equal(cc.matmul(a if sign > 0 else negated(a), b), sign * right)
+
+
+def hopper_rung(m, n, sm_count):
+    return choose(Problem(m, n, 512, "fp16"), Card.of((9, 0), sm_count))
 
 
 def test_smaller_tiles_are_chosen_only_where_large_ones_would_leave_the_card_idle():
@@ -41,7 +60,7 @@ def test_smaller_tiles_are_chosen_only_where_large_ones_would_leave_the_card_idl
     [((1024, 1024), (64, 128)), ((1270, 1528), (128, 128)), ((3000, 3064), (128, 192))],
 )
 def test_the_fitted_tile_fills_the_last_turn(shape, tile):
-    config = tiling(FITTED_TILES, *shape, sm_count=132)
+    config = config_for(FITTED_TILES, Problem(*shape, 512, "fp16"), Card.of((9, 0)))
     assert (config["tile_m"], config["tile_n"]) == tile
 
 
@@ -95,10 +114,17 @@ def test_a_chain_of_products_waits_for_each_result():
 def test_fp32_is_multiplied_in_full_unless_tf32_is_allowed():
     x, identity = torch.randn(200, 200, device="cuda"), torch.eye(200, device="cuda")
     assert torch.equal(cc.matmul(x, identity), x)
-    with tf32_allowed(True):
-        rounded = cc.matmul(x, identity)
+    rounded = with_tf32(True, cc.matmul, x, identity)
     assert not torch.equal(rounded, x)
     torch.testing.assert_close(rounded, x, rtol=2**-11, atol=0)
+
+
+@gpu
+def test_nvidias_variable_vetoes_tf32(monkeypatch):
+    x, identity = torch.randn(200, 200, device="cuda"), torch.eye(200, device="cuda")
+    assert not torch.equal(with_tf32(True, cc.matmul, x, identity), x)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert torch.equal(with_tf32(True, cc.matmul, x, identity), x)
 
 
 @gpu

@@ -1,34 +1,92 @@
 """`cc.add`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cuda_cookbook.ops.add.launch import allocate, choose, launch
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.add.variants import GRID_2D, VECTOR_LOADS
+from cuda_cookbook.ops.elementwise import run_flat
 from cuda_cookbook.runtime.operator import Operator
-
-ADD = Operator("add", ("a", "b"), twin=torch.add, allocate=allocate, choose=choose, launch=launch)
-bind = ADD.bind
-
-
-def add(a: Tensor, b: Tensor | float) -> Tensor:
-    """`a + b`, with broadcasting and gradients.
-
-    The kernels take two CUDA tensors of one dtype (fp32, fp16 or bf16), in any layout.
-    """
-    return ADD(a, b)
+from cuda_cookbook.runtime.plans import Run
+from cuda_cookbook.runtime.tensors import common_element
 
 
-def _remember(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+class Problem(NamedTuple):
+    element: str
+    is_flat: bool  # both operands fill their memory, in the same order
+
+
+def _problem(a: Tensor, b: Tensor) -> Problem:
+    is_flat = a.shape == b.shape and (
+        (a.is_contiguous() and b.is_contiguous())
+        or (a.stride() == b.stride() and a.permute(_memory_order(a)).is_contiguous())
+    )
+    return Problem(common_element(a, b), is_flat)
+
+
+def _memory_order(tensor: Tensor) -> list[int]:
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+
+
+def _allocate(a: Tensor, b: Tensor) -> Tensor:
+    """As in PyTorch, the sum lies in memory like the first operand that is not broadcast."""
+    shape = a.shape if a.shape == b.shape else torch.broadcast_tensors(a, b)[0].shape
+    for operand in (a, b):
+        if operand.shape == shape and 0 not in operand.stride():
+            return torch.empty_like(operand)
+    return a.new_empty(shape)
+
+
+def _launch(variant: Variant, problem: Problem, run: Run, a: Tensor, b: Tensor) -> Tensor:
+    out = _allocate(a, b)
+    if variant.source != GRID_2D.source:
+        return run_flat(run, out, a, b)
+    if out.numel():
+        order = _memory_order(out)
+        columns = out.shape[order[-1]] if order else 1
+        # `reshape` copies only an operand whose leading axes cannot be walked with one stride.
+        *operands, matrix = (
+            tensor.expand(out.shape).permute(order).reshape(-1, columns) for tensor in (a, b, out)
+        )
+        run(operands, [matrix])
+    return out
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     ctx.shapes = [operand.shape for operand in inputs]
 
 
 def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(
         upstream.sum_to_size(shape) if needed else None
-        for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=True)
+        for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=False)
     )
 
 
-torch.library.register_autograd(ADD.registered, _backward, setup_context=_remember)
+ADD = Operator(
+    name="add",
+    schema="add(Tensor a, Tensor b) -> Tensor",
+    twin=torch.add,
+    problem=_problem,
+    # The flat kernel is the faster, unless an operand would first have to be copied.
+    choose=lambda problem, card: VECTOR_LOADS if problem.is_flat else GRID_2D,
+    config=lambda variant, problem, card: {"element": problem.element},
+    allocate=_allocate,
+    launch=_launch,
+    save=_save,
+    backward=_backward,
+)
+bind = ADD.bind
+
+
+@ADD.exported(scripted_as="aten::add")
+def add(a: Tensor, b: Tensor | float, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """`torch.add`: `a + alpha * b`, with broadcasting and gradients.
+
+    The kernels take two CUDA tensors of one dtype (fp32, fp16 or bf16), in any layout.
+    """
+    if out is None and isinstance(alpha, int | float) and alpha == 1:
+        return ADD.run(a, b)
+    return ADD.fall_back("the kernels take neither alpha nor out", a, b, alpha=alpha, out=out)

@@ -48,10 +48,5 @@ RECIPE = Recipe(
     random_config=random_matrix,
     takes_infinities=True,
     exact=True,
-    kernels=Kernels(
-        VARIANTS,
-        unit_per_element,
-        Lazy("ops.add.op", "bind"),
-        ("ops.add.launch", "runtime.launching", "runtime.operator"),
-    ),
+    kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.add.op", "bind")),
 )

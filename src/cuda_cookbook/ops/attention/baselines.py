@@ -10,7 +10,6 @@ from torch.backends import cuda as backends
 from torch.nn.functional import scaled_dot_product_attention
 
 from cuda_cookbook.core.errors import UnsupportedError
-from cuda_cookbook.ops.attention.call import Call
 
 _REFUSAL = re.compile(
     "No available kernel|No viable backend|No (valid )?execution plans|Explicit attn_mask"
@@ -52,16 +51,16 @@ efficient = partial(_with_backend, "efficient")
 math = partial(_with_backend, "math")
 
 
-def flash_attn(*args: Any, **kwargs: Any) -> Tensor:
-    call = Call(*args, **kwargs)
-    if call.attn_mask is not None:
+def flash_attn(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    causal = options.get("is_causal", False)
+    if "attn_mask" in options:
         raise UnsupportedError("flash_attn takes no mask")
-    if call.is_causal and call.query.size(2) != call.key.size(2):
+    if causal and query.size(2) != key.size(2):
         raise UnsupportedError("flash_attn aligns a causal mask bottom-right, and SDPA top-left")
     try:
         from flash_attn import flash_attn_func
     except ImportError as error:
         raise UnsupportedError(f"flash_attn is installed but does not load: {error}") from error
-    query, key, value = (t.transpose(1, 2) for t in (call.query, call.key, call.value))
-    out = flash_attn_func(query, key, value, softmax_scale=call.scale, causal=call.is_causal)
+    query, key, value = (t.transpose(1, 2) for t in (query, key, value))
+    out = flash_attn_func(query, key, value, softmax_scale=options.get("scale"), causal=causal)
     return out.transpose(1, 2)

@@ -7,9 +7,9 @@ constant (every element of Q and K) and mask, which is a key of MASKS.
 
 import math
 from random import Random
+from typing import NamedTuple
 
 from cuda_cookbook.core.recipe import Case, Value
-from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 
 MASKS = {
     "padding": "boolean [B, 1, 1, keys]; each sequence keeps from half to all of its keys",
@@ -20,12 +20,20 @@ MASKS = {
 }
 
 
-def problem_of(case: Case) -> Problem:
-    heads, queries, mask = case["heads"], case["seq"], case.get("mask")
-    kind = MaskKind.NONE if mask is None else MaskKind.GENERAL
-    if mask in ("padding", "scattered") or (mask == "boolean" and queries == 1):
-        kind = MaskKind.KEYS
-    return Problem(
+class Sizes(NamedTuple):
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    dim: int
+    element: str
+    causal: bool
+
+
+def sizes_of(case: Case) -> Sizes:
+    heads, queries = case["heads"], case["seq"]
+    return Sizes(
         batch=case["batch"],
         heads=heads,
         # The fuzzer shrinks the two counts apart, and one must still divide the other.
@@ -35,13 +43,12 @@ def problem_of(case: Case) -> Problem:
         dim=case["dim"],
         element=case.get("dtype", "fp16"),
         causal=bool(case.get("causal", False)),
-        mask=kind,
     )
 
 
 def flops(case: Case) -> float:
     """Two products over the scores that causality leaves. A mask is not counted as a saving."""
-    p = problem_of(case)
+    p = sizes_of(case)
     scores = p.queries * p.keys
     if p.causal:
         side = min(p.queries, p.keys)
@@ -51,7 +58,7 @@ def flops(case: Case) -> float:
 
 def moved_bytes(case: Case) -> float:
     """Q, K, V and the output once each, at two bytes an element."""
-    p = problem_of(case)
+    p = sizes_of(case)
     return 4.0 * p.batch * p.dim * (p.heads * p.queries + p.kv_heads * p.keys)
 
 

@@ -1,35 +1,125 @@
 """`cc.attention` and `cc.explain_attention`."""
 
-from collections.abc import Hashable
-from operator import is_
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
-from torch.nn.functional import scaled_dot_product_attention
 
-from cuda_cookbook.ops.attention.call import (
-    Call,
-    autocast,
-    check_tensors,
-    check_types,
-    on_four_axes,
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.attention import arguments, pytorch, variants
+from cuda_cookbook.ops.attention.arguments import empty_like, readable
+from cuda_cookbook.ops.attention.problem import Problem
+from cuda_cookbook.ops.attention_backward.op import BACKWARD
+from cuda_cookbook.runtime.dispatch import Explanation
+from cuda_cookbook.runtime.kernel import card_of
+from cuda_cookbook.runtime.operator import Operator
+from cuda_cookbook.runtime.plans import Run
+from cuda_cookbook.runtime.tensors import needs_gradient
+
+_LARGEST_SCALE = 1e30  # times log2(e), it must still fit fp32
+
+
+def _normalise(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> tuple[Any, ...]:
+    if dropout_p != 0:
+        raise UnsupportedError("the kernels have no dropout")
+    if scale is not None and not math.fabs(scale) <= _LARGEST_SCALE:
+        raise UnsupportedError("the scale is huge or not finite")
+    if needs_gradient(mask):
+        raise UnsupportedError("the mask needs a gradient")
+    training = needs_gradient(query, key, value)
+    if training and "wgmma" not in card_of(query.device).instructions:
+        raise UnsupportedError("a gradient is needed, and only the Hopper kernel has a backward")
+    scale = 1 / math.sqrt(query.size(-1) or 1) if scale is None else float(scale)
+    return (*arguments.on_four_axes(query, key, value, mask, grouped), scale, causal, training)
+
+
+def _restore(results: tuple[Tensor, Tensor], *call: Any) -> Tensor:
+    out, query, key, value = results[0], call[0], call[1], call[2]
+    if query.ndim == key.ndim == value.ndim == 4:
+        return out
+    leading = arguments.leading_shape(query.shape, key.shape, value.shape, grouped=call[-1])
+    return out.view(*leading, *out.shape[2:])
+
+
+def _problem(query: Tensor, key: Tensor, value: Tensor, mask: Any, *options: Any) -> Problem:
+    if value.size(3) != query.size(3):
+        raise UnsupportedError("value's head size differs from query's")
+    if value.size(1) != key.size(1):
+        raise UnsupportedError("key and value have different numbers of heads")
+    _, causal, training = options
+    return arguments.problem_of(query, key, mask, causal, training)
+
+
+def _allocate(query: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """The output; and for the backward pass, each row's maximum and sum."""
+    shape = (*query.shape[:3], 2) if rest[-1] else (0,)
+    return empty_like(query), query.new_empty(shape, dtype=torch.float32)
+
+
+def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[Tensor, Tensor]:
+    query, key, value, mask, scale, causal, training = given
+    out, stats = _allocate(*given)
+    if out.numel() == 0 or problem.keys == 0:
+        return out.zero_(), stats
+    if key.stride(1) == value.stride(1) == 0:  # one head expanded to many is one group
+        key, value = key[:, :1], value[:, :1]
+    outputs = [out, stats if training else None]
+    if variants.stores_scores(variant):
+        outputs.append(query.new_empty((*query.shape[:3], problem.keys), dtype=torch.float32))
+    run((readable(query), readable(key), readable(value), mask), outputs, (scale, causal))
+    return out, stats
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.scale, ctx.causal, _ = inputs
+    ctx.save_for_backward(*output, *tensors)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad_out is None:
+        return ()
+    return tuple(BACKWARD.run(grad_out, *ctx.saved_tensors, ctx.scale, ctx.causal))
+
+
+ATTENTION = Operator(
+    name="attention",
+    call_schema="attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask,"
+    " float dropout_p, bool is_causal, float? scale, bool enable_gqa) -> Tensor",
+    schema="attention_forward(Tensor query, Tensor key, Tensor value, Tensor? mask, float scale,"
+    " bool causal, bool save_stats) -> (Tensor, Tensor)",
+    twin=pytorch.sdpa,
+    fallback=pytorch.fallback_for,
+    autocasts=True,
+    check=arguments.check,
+    normalise=_normalise,
+    restore=_restore,
+    problem=_problem,
+    choose=variants.choose,
+    slower=variants.slower,
+    config=variants.config_for,
+    allocate=_allocate,
+    launch=_launch,
+    save=_save,
+    backward=_backward,
+    flops=lambda query, key, *rest: 4 * math.prod(query) * key[2],
 )
-from cuda_cookbook.ops.attention.choice import (
-    SPECIAL_TENSOR,
-    TORCH,
-    Explanation,
-    choose,
-    is_special,
-    variant_on,
-)
-from cuda_cookbook.ops.attention.library import forward_op
-from cuda_cookbook.ops.attention.plans import PLANS, remember, signature_of
-from cuda_cookbook.ops.attention.pytorch import pytorch_attention
-from cuda_cookbook.runtime.fallback import before_fallback, is_strict, strictness
 
 
+@ATTENTION.exported(scripted_as="aten::scaled_dot_product_attention")
 def attention(
     query: Tensor,
     key: Tensor,
@@ -45,27 +135,7 @@ def attention(
 
     Where no kernel of ours applies it calls PyTorch; `explain_attention` says which runs and why.
     """
-    options = (dropout_p, is_causal, scale, enable_gqa)
-    signature = None
-    tracing = is_dynamo_compiling()
-    if not tracing:
-        signature = signature_of(query, key, value, attn_mask, options)
-        try:
-            plan = PLANS.get(signature)
-        except TypeError:  # an unhashable option, which the checks below will name
-            plan = None
-        if plan is not None:
-            return plan(query, key, value, attn_mask)
-
-    tensors = (query, key, value, attn_mask)
-    if any(is_special(tensor) for tensor in tensors):
-        before_fallback("attention", SPECIAL_TENSOR.reason, on_gpu=query.is_cuda)
-        return scaled_dot_product_attention(
-            *tensors, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        )
-    if tracing:
-        return torch.ops.cuda_cookbook.attention(*tensors, *options, is_strict())
-    return _route(Call(*tensors, *options), signature)
+    return ATTENTION.run(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
 def explain_attention(
@@ -80,65 +150,23 @@ def explain_attention(
     enable_gqa: bool = False,
 ) -> Explanation:
     """What `attention` would run on these arguments: `.kernel` (or "torch"), and `.reason`."""
-    tensors = (query, key, value, attn_mask)
-    if any(is_special(tensor) for tensor in tensors):
-        return SPECIAL_TENSOR
-    return choose(checked(Call(*tensors, dropout_p, is_causal, scale, enable_gqa)))
+    return ATTENTION.explain(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
-def checked(call: Call) -> Call:
-    check_types(call)
-    call = autocast(call)
-    check_tensors(call)
-    return call
+def bind(variant: Variant) -> Callable[..., Tensor]:
+    """One variant, called like SDPA."""
+    run = ATTENTION.bind(variant)
 
+    def attend(
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Tensor:
+        return run(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
-def _route(given: Call, signature: Hashable | None) -> Tensor:
-    check_types(given)
-    call = autocast(given)
-    if not all(map(is_, call.tensors.values(), given.tensors.values())):
-        # Once cast, the arguments may have a plan.
-        positional = (
-            call.query,
-            call.key,
-            call.value,
-            call.attn_mask,
-            call.dropout_p,
-            call.is_causal,
-        )
-        return attention(*positional, scale=call.scale, enable_gqa=call.enable_gqa)
-    check_tensors(call)
-    choice = choose(call)
-    if choice.kernel == TORCH:
-        before_fallback("attention", choice.reason, on_gpu=call.query.is_cuda)
-        out = pytorch_attention(call)
-    else:
-        out = _on_our_kernel(call)
-    if signature is not None:
-        variant = None if choice.kernel == TORCH else variant_on(call.query.device)
-        remember(PLANS, signature, call, out, variant)
-    return out
-
-
-def _on_our_kernel(call: Call) -> Tensor:
-    tensors = on_four_axes(call)
-    out, _ = forward_op(*tensors, call.softmax_scale, call.is_causal, call.needs_gradient)
-    leading = call.leading_shape()
-    return out if len(leading) == 2 else out.view(*leading, *out.shape[2:])
-
-
-def _route_traced(*arguments: Any) -> Tensor:
-    *call, strict = arguments
-    with strictness(strict):
-        return _route(Call(*call), None)
-
-
-# torch.compile records this op whole, then expands it on fake tensors. So routing stays ordinary
-# Python, free to build kernels and to warn, and the graph holds only the op that it chose.
-torch.library.define(
-    "cuda_cookbook::attention",
-    "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, float dropout_p, bool is_causal,"
-    " float? scale, bool enable_gqa, bool strict) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
-)
-torch.library.impl("cuda_cookbook::attention", "CompositeImplicitAutograd", _route_traced)
+    return attend

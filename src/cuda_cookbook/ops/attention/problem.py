@@ -1,7 +1,7 @@
 """An attention call reduced to the plain values that choose its kernel."""
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class MaskKind(IntEnum):
@@ -10,8 +10,7 @@ class MaskKind(IntEnum):
     GENERAL = 2
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     batch: int
     heads: int
     kv_heads: int
@@ -21,6 +20,7 @@ class Problem:
     element: str = "fp16"
     causal: bool = False
     mask: MaskKind = MaskKind.NONE
+    training: bool = False  # a backward pass will follow
 
     @property
     def head_dim(self) -> int:

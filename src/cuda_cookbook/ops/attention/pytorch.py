@@ -1,51 +1,126 @@
 """Attention through PyTorch, steered round the inputs that its fused backends get wrong."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import handle_torch_function
 
-from cuda_cookbook.ops.attention.call import Call
-from cuda_cookbook.ops.attention.launch import ALIGNMENT_BYTES
+from cuda_cookbook.runtime.private import is_causal_bias, unpatched_sdpa
+from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES, needs_gradient, starts_aligned
 
 # Fused kernels multiply by log2(e), which takes finfo.min to -inf. With a power of two the product
 # is exact and finite, and the bias still swallows any score.
 _LOWEST_BIAS = -(2.0**100)
 
 
-def pytorch_attention(call: Call) -> Tensor:
-    query, key, value, mask = call.query, call.key, call.value, call.attn_mask
-    if mask is not None and _is_misread(mask, query):
-        wide = torch.promote_types(query.dtype, mask.dtype)
-        widened = {name: tensor.to(wide) for name, tensor in call.tensors.items()}
-        return pytorch_attention(replace(call, **widened)).to(query.dtype)  # type: ignore[arg-type]
-    scale, causal = call.scale, call.is_causal
-    if scale is not None and scale <= 0:
-        # Fused kernels mask with -inf before they scale. Moving the sign to the query is exact.
-        query, scale = (-query, -scale) if scale < 0 else (query * 0, 1.0)
+def sdpa(query: Tensor, key: Tensor, value: Tensor, mask: Any, *options: Any) -> Tensor:
+    """SDPA itself, except that a mask and causality go together on every backend."""
+    dropout_p, causal, scale, grouped = options
+    keywords = {"scale": scale, "enable_gqa": grouped}
+    if is_causal_bias(mask):
+        # It answers only to whatever bears SDPA's name now, which may be `cc.attention`.
+        named = functional.scaled_dot_product_attention
+        return handle_torch_function(
+            named, (mask,), query, key, value, mask, dropout_p, causal, **keywords
+        )
+    if causal and mask is not None:
+        mask, causal = _with_causal(mask, query.size(-2), key.size(-2)), False
+    return unpatched_sdpa(query, key, value, mask, dropout_p, causal, **keywords)
+
+
+def fallback_for(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Any
+) -> Callable[..., Tensor]:
+    """`sdpa` inside only those repairs that a call of this kind needs. Most need none."""
     if key.size(-2) == 0 or query.numel() == 0:
-        return _without_scores(call)
-    if mask is not None:
-        mask = torch.atleast_2d(mask)
-        if causal:
-            mask, causal = _with_causal(mask, query.size(-2), key.size(-2)), False
-    empty_rows = None
-    if query.is_cuda:
-        query, key, value = _aligned(query), _aligned(key), _aligned(value)
-        if mask is not None:
-            mask, empty_rows = _without_empty_rows(mask)
-            if mask.requires_grad and not query.requires_grad:
-                # Fused kernels save their softmax sums only for a gradient of query, key or value,
-                # and the backward pass then fails. Adding an empty sum asks for one.
-                query = query + mask[..., :0].sum()
-    out = scaled_dot_product_attention(
-        query, key, value, mask, call.dropout_p, causal, scale=scale, enable_gqa=call.enable_gqa
-    )
-    return out if empty_rows is None else torch.where(empty_rows, 0, out)
+        return _without_scores
+    repairs: list[Callable[..., Tensor]] = []
+    if mask is not None and query.is_cuda:
+        if needs_gradient(mask) and not needs_gradient(query, key, value):
+            repairs.append(_saving_sums)
+        if mask.dtype == torch.bool:
+            repairs.append(_with_infinities)
+        elif not needs_gradient(mask):  # a pass over a learned bias would cost a tenth of a step
+            repairs.append(_with_finite_products)
+    if mask is not None and mask.dim() < 2:
+        repairs.append(_with_two_axes)
+    if query.is_cuda and not all(map(_is_aligned, (query, key, value))):
+        repairs.append(_on_aligned_copies)
+    if (scale := options[2]) is not None and scale <= 0:
+        repairs.append(_with_positive_scale)
+    if mask is not None and _is_misread(mask, query):
+        repairs.append(_in_one_dtype)
+    attend: Callable[..., Tensor] = sdpa
+    for repair in repairs:
+        attend = partial(repair, attend)
+    return attend
+
+
+def _without_scores(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Tensor:
+    if rest[-1]:  # grouped
+        key, value = key.sum(-3, keepdim=True), value.sum(-3, keepdim=True)
+    return (query @ key.mT).softmax(-1) @ value
+
+
+def _with_causal(mask: Tensor, queries: int, keys: int) -> Tensor:
+    visible = torch.ones(queries, keys, dtype=torch.bool, device=mask.device).tril()
+    return mask & visible if mask.dtype == torch.bool else torch.where(visible, mask, -math.inf)
+
+
+def _saving_sums(attend: Any, query: Tensor, *rest: Any) -> Tensor:
+    """Fused kernels save their softmax sums only for a gradient of query, key or value, and the
+    mask's backward pass then fails. Adding an empty sum asks for one."""
+    return attend(query + rest[2][..., :0].sum(), *rest)
+
+
+def _with_infinities(attend: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *rest: Any) -> Any:
+    """For cuDNN, SDPA turns False into a finite number, so that an empty row sees every key."""
+    return attend(q, k, v, torch.where(_unexpanded(mask), q.new_zeros(()), -math.inf), *rest)
+
+
+def _with_finite_products(
+    attend: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *rest: Any
+) -> Any:
+    if torch.finfo(mask.dtype).min < _LOWEST_BIAS:
+        mask = _unexpanded(mask)
+        mask = torch.where(mask.isneginf(), mask, mask.clamp(min=_LOWEST_BIAS))
+    return attend(q, k, v, mask, *rest)
+
+
+def _unexpanded(mask: Tensor) -> Tensor:
+    """An expanded mask would otherwise be written out in full."""
+    outer = mask.stride()[:-1]
+    return mask[tuple(slice(None if stride else 1) for stride in outer)] if 0 in outer else mask
+
+
+def _with_two_axes(attend: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *rest: Any) -> Any:
+    return attend(q, k, v, torch.atleast_2d(mask), *rest)
+
+
+def _is_aligned(tensor: Tensor) -> bool:
+    """cuDNN silently misreads a tensor that does not start on 16 bytes, and rows should too."""
+    elements = ALIGNMENT_BYTES // tensor.element_size()
+    has_rows = tensor.stride(-1) == 1 and tensor.size(-1) % elements == 0  # else no copy helps
+    strides = tensor.stride()[:-1] if has_rows else ()
+    return starts_aligned(tensor) and all(stride % elements == 0 for stride in strides)
+
+
+def _on_aligned_copies(attend: Any, *given: Any) -> Tensor:
+    return attend(*(x if _is_aligned(x) else x.clone() for x in given[:3]), *given[3:])
+
+
+def _with_positive_scale(attend: Any, query: Tensor, *rest: Any) -> Tensor:
+    """Fused kernels mask with -inf before they scale. Moving the sign to the query is exact."""
+    *others, scale, grouped = rest
+    query, scale = (-query, -scale) if scale < 0 else (query * 0, 1.0)
+    return attend(query, *others, scale, grouped)
 
 
 def _is_misread(mask: Tensor, query: Tensor) -> bool:
@@ -54,41 +129,12 @@ def _is_misread(mask: Tensor, query: Tensor) -> bool:
     return mixed and (query.is_cuda or query.dtype == torch.float64)
 
 
-def _without_scores(call: Call) -> Tensor:
-    key, value = call.key, call.value
-    if call.enable_gqa:
-        key, value = key.sum(-3, keepdim=True), value.sum(-3, keepdim=True)
-    return (call.query @ key.mT).softmax(-1) @ value
+def _in_one_dtype(attend: Any, *given: Any) -> Tensor:
+    wide = torch.promote_types(given[0].dtype, given[3].dtype)
+    return attend(*(tensor.to(wide) for tensor in given[:4]), *given[4:]).to(given[0].dtype)
 
 
-def _with_causal(mask: Tensor, queries: int, keys: int) -> Tensor:
-    visible = torch.ones(queries, keys, dtype=torch.bool, device=mask.device).tril()
-    return mask & visible if mask.dtype == torch.bool else torch.where(visible, mask, -math.inf)
-
-
-def _aligned(tensor: Tensor) -> Tensor:
-    """cuDNN silently misreads a tensor that does not start on 16 bytes, and rows should too."""
-    elements = ALIGNMENT_BYTES // tensor.element_size()
-    offsets = [tensor.storage_offset()]
-    if tensor.stride(-1) == 1 and tensor.size(-1) % elements == 0:  # else no copy aligns the rows
-        offsets += tensor.stride()[:-1]
-    return tensor if all(offset % elements == 0 for offset in offsets) else tensor.clone()
-
-
-def _without_empty_rows(mask: Tensor) -> tuple[Tensor, Tensor]:
-    """A mask that leaves every row something to attend to, and the rows that had nothing."""
-    # An expanded mask would otherwise be written out in full.
-    mask = mask[tuple(slice(1 if stride == 0 else None) for stride in mask.stride()[:-1])]
-    if mask.dtype == torch.bool:
-        empty_rows = ~mask.any(-1, keepdim=True)
-        return mask | empty_rows, empty_rows
-    hidden = mask.isneginf()
-    empty_rows = hidden.all(-1, keepdim=True)
-    lowest = max(_LOWEST_BIAS, torch.finfo(mask.dtype).min)
-    return torch.where(hidden & ~empty_rows, mask, mask.clamp(min=lowest)), empty_rows
-
-
-def pytorch_gradients(
+def gradients(
     grad_out: Tensor,
     query: Tensor,
     key: Tensor,
@@ -103,7 +149,8 @@ def pytorch_gradients(
     with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
         # Views keep the three gradients apart where one tensor is passed more than once.
         q, k, v = (tensor.view_as(tensor) for tensor in (query, key, value))
-        out = pytorch_attention(Call(q, k, v, mask, 0.0, causal, scale, enable_gqa=True))
+        given = (q, k, v, mask, 0.0, causal, scale, True)
+        out = fallback_for(*given)(*given)
     wanted = [tensor for tensor in (q, k, v) if tensor.requires_grad]
     found = iter(torch.autograd.grad(out, wanted, grad_out, create_graph=twice))
     return tuple(next(found) if tensor.requires_grad else None for tensor in (q, k, v))

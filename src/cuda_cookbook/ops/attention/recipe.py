@@ -2,19 +2,19 @@
 
 from importlib.util import find_spec
 
-from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
-from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention.cases import all_cases
-from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of, random_config
-from cuda_cookbook.ops.attention.variants import VARIANTS, refusal, unit_for
+from cuda_cookbook.ops.attention.config import flops, moved_bytes, random_config, sizes_of
+from cuda_cookbook.ops.attention.problem import MaskKind, Problem
+from cuda_cookbook.ops.attention.variants import VARIANTS, config_for
 
 
-def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
-    problem = problem_of(case)
-    if not variant.runs_on(capability) or refusal(variant, problem):
-        return ()
-    return (unit_for(variant, problem, capability),)
+def problem_of(case: Case) -> Problem:
+    sizes, mask = sizes_of(case), case.get("mask")
+    kind = MaskKind.NONE if mask is None else MaskKind.GENERAL
+    if mask in ("padding", "scattered") or (mask == "boolean" and sizes.queries == 1):
+        kind = MaskKind.KEYS
+    return Problem(*sizes, mask=kind)
 
 
 def _baselines() -> tuple[Baseline, ...]:
@@ -37,18 +37,17 @@ RECIPE = Recipe(
     name="attention",
     summary="Scaled dot-product attention, forward: softmax(Q Kᵀ × scale + mask) V.",
     cases=all_cases,
-    inputs=Lazy("ops.attention.inputs", "inputs"),
+    inputs=Lazy("ops.attention.reference", "inputs"),
     reference=Lazy("ops.attention.reference", "reference"),
     yardstick=Lazy("ops.attention.reference", "yardstick"),
     flops=flops,
     bytes=moved_bytes,
-    precision=lambda case: problem_of(case).element,
+    precision=lambda case: sizes_of(case).element,
     random_config=random_config,
     baselines=_baselines(),
     kernels=Kernels(
         VARIANTS,
-        _units,
-        Lazy("ops.attention.bind", "bind"),
-        launch_modules=("ops.attention.launch", "ops.attention.plans"),
+        lambda variant, case, capability: variant.units(capability, config_for, problem_of(case)),
+        Lazy("ops.attention.op", "bind"),
     ),
 )

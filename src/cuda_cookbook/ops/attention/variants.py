@@ -1,11 +1,12 @@
-"""The attention ladder, and the unit that a problem needs from each rung."""
+"""The attention ladder, which rung a problem gets, and with what config."""
 
 from dataclasses import replace
 
-from cuda_cookbook.core.cards import Capability
-from cuda_cookbook.core.variant import Config, Unit, Variant
-from cuda_cookbook.ops.attention.hopper import HOPPER_RUNGS, tiling
-from cuda_cookbook.ops.attention.problem import Problem
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Config, Variant
+from cuda_cookbook.ops.attention.hopper_variants import HOPPER_RUNGS, tiling
+from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 
 _HEADLINE = ("s512",)
 
@@ -134,34 +135,37 @@ HOPPER_KERNEL = next(variant for variant in HOPPER_RUNGS if variant.shipped)
 _MOST_STORED_SCORES = 1 << 29
 
 
-def shipped_variant(capability: Capability, portable_forced: bool) -> Variant | None:
-    """The kernel that `cc.attention` runs on a card."""
-    if HOPPER_KERNEL.runs_on(capability) and not portable_forced:
-        return HOPPER_KERNEL
-    return PORTABLE if PORTABLE.runs_on(capability) else None
+def choose(problem: Problem, card: Card) -> Variant:
+    is_hopper = problem.training or HOPPER_KERNEL.needs in card.instructions
+    return HOPPER_KERNEL if is_hopper else PORTABLE
+
+
+def slower(problem: Problem, card: Card) -> str | None:
+    """Our blocks own whole query rows, whereas PyTorch also splits the keys between blocks."""
+    many_keys = 512 if problem.mask == MaskKind.NONE else 2048  # a mask costs PyTorch more launches
+    if problem.queries == 1 and problem.keys >= many_keys:
+        return "PyTorch is faster for one query against many keys"
+    return None
 
 
 def stores_scores(variant: Variant) -> bool:
     return variant.source == NAIVE.source
 
 
-def refusal(variant: Variant, problem: Problem) -> str | None:
-    """Why the variant does not take the problem, or None where it does."""
+def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     if problem.dim > 128:
-        return "the head size is above 128"
+        raise UnsupportedError("the head size is above 128")
     if problem.dim == 0 or problem.dim % 8:
-        return "the head size is not a positive multiple of 8"
+        raise UnsupportedError("the head size is not a positive multiple of 8")
     if not (variant.shipped or problem.is_plain):
-        return "this rung takes only fp16 heads of size 64, with no mask and no grouping"
+        raise UnsupportedError("this rung takes only fp16 heads of size 64, with no mask or groups")
+    if problem.training and variant.name != HOPPER_KERNEL.name:
+        raise UnsupportedError("this rung saves nothing for a backward pass")
     scores = problem.batch * problem.heads * problem.queries * problem.keys
     if stores_scores(variant) and scores > _MOST_STORED_SCORES:
-        return "the scores would take more than 2 GiB"
-    return None
-
-
-def unit_for(variant: Variant, problem: Problem, capability: Capability) -> Unit:
+        raise UnsupportedError("the scores would take more than 2 GiB")
     features = problem.features()
     if variant.needs == "wgmma":
-        return variant.unit(capability, **{**features, **tiling(problem)})
+        return features | tiling(problem)
     del features["causal"]  # read at run time below Hopper, which halves the configs to build
-    return variant.unit(capability, **features)
+    return features

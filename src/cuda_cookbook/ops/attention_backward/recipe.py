@@ -7,24 +7,24 @@ from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
 from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention import recipe as attention
-from cuda_cookbook.ops.attention.config import flops, moved_bytes, problem_of
+from cuda_cookbook.ops.attention.config import flops, moved_bytes
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
+from cuda_cookbook.ops.attention.variants import config_for as forward_config
 from cuda_cookbook.ops.attention_backward.cases import all_cases, random_config
-from cuda_cookbook.ops.attention_backward.variants import VARIANTS, takes, unit_for
+from cuda_cookbook.ops.attention_backward.variants import VARIANTS, config_for
 
 _REFERENCE = "ops.attention_backward.reference"
-_BIND = "ops.attention_backward.bind"
 
 
 def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
-    assert attention.RECIPE.kernels is not None
-    forward = attention.RECIPE.kernels.units(HOPPER_KERNEL, case, capability)
-    problem = problem_of(case)
-    return (*forward, unit_for(variant, problem)) if forward and takes(variant, problem) else ()
+    problem = attention.problem_of(case)
+    forward = HOPPER_KERNEL.units(capability, forward_config, problem)
+    backward = variant.units(capability, config_for, problem)
+    return forward + backward if forward and backward else ()
 
 
 def _with_backward(baseline: Baseline) -> Baseline:
-    return replace(baseline, run=partial(Lazy(_BIND, "through_autograd"), baseline.run))
+    return replace(baseline, run=partial(Lazy("ops.baselines", "through_autograd"), baseline.run))
 
 
 RECIPE = Recipe(
@@ -42,15 +42,5 @@ RECIPE = Recipe(
     random_config=random_config,
     repeatable=False,  # outside deterministic mode, the parts of dQ are added in any order
     baselines=tuple(map(_with_backward, attention.RECIPE.all_baselines())),
-    kernels=Kernels(
-        VARIANTS,
-        _units,
-        Lazy(_BIND, "bind"),
-        launch_modules=(
-            "ops.attention.backward",
-            "ops.attention.launch",
-            "ops.attention.library",
-            "ops.attention_backward.schedule",
-        ),
-    ),
+    kernels=Kernels(VARIANTS, _units, Lazy("ops.attention_backward.op", "bind")),
 )

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from cuda_cookbook.core.recipe import Arguments, Case, Draw
-from cuda_cookbook.ops.attention.call import Call
-from cuda_cookbook.ops.attention.inputs import inputs as forward_inputs
-from cuda_cookbook.ops.attention.reference import probabilities
+from cuda_cookbook.ops.attention.reference import for_each_head, probabilities, scale_of
+from cuda_cookbook.ops.attention.reference import inputs as forward_inputs
 
 Gradients = tuple[Tensor, Tensor, Tensor]
 
@@ -35,32 +34,38 @@ def reference(
     enable_gqa: bool = False,
 ) -> Gradients:
     """Takes [batch, heads, rows, columns] tensors, and works in float64 throughout."""
-    call = Call(query, key, value, attn_mask, 0.0, is_causal, scale, enable_gqa)
-    return _formula(call, grad_out, torch.float64, torch.float64)
+    wide = torch.float64
+    return _formula(wide, wide, query, key, value, grad_out, attn_mask, is_causal, scale)
 
 
-def yardstick(
-    query: Tensor, key: Tensor, value: Tensor, grad_out: Tensor, **options: Any
-) -> Gradients:
+def yardstick(query: Tensor, *rest: Any, enable_gqa: bool = False, **options: Any) -> Gradients:
     """Scores and softmax in fp32; only P and the results of each pass are rounded."""
-    return _formula(Call(query, key, value, **options), grad_out, torch.float32, query.dtype)
+    return _formula(torch.float32, query.dtype, query, *rest, **options)
 
 
-def _formula(call: Call, grad_out: Tensor, working: torch.dtype, stored: torch.dtype) -> Gradients:
+def _formula(
+    working: torch.dtype,
+    stored: torch.dtype,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    grad_out: Tensor,
+    attn_mask: Any = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Gradients:
     def rounded(tensor: Tensor) -> Tensor:
         return tensor.to(stored).to(working)
 
     def summed_over_groups(tensor: Tensor) -> Tensor:
         return tensor.unflatten(1, (-1, group)).sum(2)
 
-    group = call.query.size(1) // call.key.size(1)
-    dq, dk, dv = (t.new_zeros(t.shape, dtype=working) for t in (call.query, call.key, call.value))
-    for chunk, p in probabilities(call, working):
+    group = query.size(1) // key.size(1)
+    dq, dk, dv = (t.new_zeros(t.shape, dtype=working) for t in (query, key, value))
+    for chunk, p in probabilities(working, query, key, attn_mask, is_causal, scale):
         sequences = chunk[0]
-        q, do = call.query[chunk].to(working), grad_out[chunk].to(working)
-        k, v = (
-            t[sequences].to(working).repeat_interleave(group, 1) for t in (call.key, call.value)
-        )
+        q, do = query[chunk].to(working), grad_out[chunk].to(working)
+        k, v = (for_each_head(t[sequences], query.size(1), working) for t in (key, value))
         rounded_p, dp = rounded(p), do @ v.mT
         if stored == working:
             # The same as below, but it cancels exactly in a row that attends to a single key.
@@ -68,7 +73,7 @@ def _formula(call: Call, grad_out: Tensor, working: torch.dtype, stored: torch.d
         else:
             delta = (do * rounded(rounded_p @ v)).sum(-1, keepdim=True)
         ds = dp.sub_(delta).mul_(rounded_p)
-        dq[chunk] = ds @ k * call.softmax_scale
-        dk[sequences] += summed_over_groups(ds.mT @ q * call.softmax_scale)
+        dq[chunk] = ds @ k * scale_of(query, scale)
+        dk[sequences] += summed_over_groups(ds.mT @ q * scale_of(query, scale))
         dv[sequences] += summed_over_groups(rounded_p.mT @ do)
     return dq.to(stored), dk.to(stored), dv.to(stored)

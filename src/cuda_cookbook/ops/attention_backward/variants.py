@@ -1,9 +1,10 @@
-"""The backward ladder, and the unit that a problem needs from each rung."""
+"""The backward ladder, and the config that a problem needs from each rung."""
 
 from dataclasses import replace
 
-from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
-from cuda_cookbook.core.variant import Unit, Variant
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.ops.attention.problem import Problem
 
 _THREE_PASSES = Variant(
@@ -48,14 +49,10 @@ SHIPPED = replace(
 VARIANTS = (_THREE_PASSES, _FUSED_DQ, _DISCARDED_SUMS, _LATE_DQ, _STAGGERED, SHIPPED)
 
 
-def takes(variant: Variant, problem: Problem) -> bool:
-    """The lower rungs take only the standard cases' features, which keeps their builds few."""
+def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     unmasked_fp16 = problem.element == "fp16" and not problem.mask
-    return variant.shipped or (unmasked_fp16 and (problem.causal or problem.head_dim == 64))
-
-
-def unit_for(variant: Variant, problem: Problem) -> Unit:
+    if not (variant.shipped or (unmasked_fp16 and (problem.causal or problem.head_dim == 64))):
+        # That keeps their builds few.
+        raise UnsupportedError("the lower rungs take only the standard cases' features")
     # A third stage of queries fits in shared memory only beside the single stage of wide keys.
-    return variant.unit(
-        DEFAULT_CAPABILITY, **problem.features(), query_stages=problem.head_dim // 64 + 1
-    )
+    return problem.features() | {"query_stages": problem.head_dim // 64 + 1}

@@ -5,12 +5,11 @@ from random import Random
 from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
 from cuda_cookbook.core.variant import Unit, Variant
-from cuda_cookbook.ops.matmul.variants import VARIANTS, config_for, reads_any_layout, tiling
+from cuda_cookbook.ops.matmul.variants import VARIANTS, Problem, config_for, stored_transposed
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
 
 REFERENCE = "ops.matmul.reference"
 ELEMENT_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
-USUAL_SM_COUNT = 132  # for building ahead; a Hopper card with fewer may pick another tile
 
 
 def product(
@@ -69,16 +68,11 @@ def units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, .
     a_transposed, b_transposed = (
         (name in case.get("transposed", "")) != (case.layout == "transposed") for name in "ab"
     )
-    layout = (a_transposed, b_transposed) if reads_any_layout(variant) else ()
-    if (config := config_for(variant, element, *layout)) is None:
-        return ()
-    own = variant.unit(
-        capability, **config, **tiling(variant, case["m"], case["n"], USUAL_SM_COUNT)
-    )
-    wanted = layout or (False, bool(variant.config.get("b_transposed")))
-    if wanted == (a_transposed, b_transposed):
-        return (own,)
-    return own, MORE_ROWS.unit(capability, element=element.replace("tf32", "fp32"))
+    problem = Problem(case["m"], case["n"], case["k"], element, a_transposed, b_transposed)
+    own = variant.units(capability, config_for, problem)
+    if not own or stored_transposed(variant, problem) == (a_transposed, b_transposed):
+        return own
+    return *own, MORE_ROWS.unit(capability, element=element.replace("tf32", "fp32"))
 
 
 def bytes_moved(case: Case) -> int:
@@ -99,16 +93,5 @@ RECIPE = Recipe(
     baselines=(Baseline("torch", Lazy(REFERENCE, "library")),),
     random_config=random_config,
     candidate_cases=("plain",),
-    kernels=Kernels(
-        VARIANTS,
-        units,
-        Lazy(REFERENCE, "bind"),
-        (
-            "ops.matmul.op",
-            "ops.matmul.launch",
-            "ops.transpose.launch",
-            "runtime.launching",
-            "runtime.operator",
-        ),
-    ),
+    kernels=Kernels(VARIANTS, units, Lazy("ops.matmul.op", "bind")),
 )

@@ -1,14 +1,10 @@
 """The inputs of `matmul`, its yardstick, and cuBLAS held to the same precision as our kernels."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Tensor
 
 from cuda_cookbook.core.recipe import Arguments, Case, Draw
-from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.ops.matmul.op import MATMUL
+from cuda_cookbook.ops.baselines import with_tf32
 
 
 def inputs(case: Case, draw: Draw) -> Arguments:
@@ -44,25 +40,4 @@ def rounded_to_tf32(matrix: Tensor) -> Tensor:
 
 
 def library(a: Tensor, b: Tensor, allow_tf32: bool = False) -> Tensor:
-    with tf32_allowed(allow_tf32):
-        return torch.matmul(a, b)
-
-
-def bind(variant: Variant) -> Callable[..., Tensor]:
-    multiply = MATMUL.bind(variant)
-
-    def run(a: Tensor, b: Tensor, allow_tf32: bool = False) -> Tensor:
-        with tf32_allowed(allow_tf32):
-            return multiply(a, b)
-
-    return run
-
-
-@contextmanager
-def tf32_allowed(allowed: bool) -> Iterator[None]:
-    settings = torch.backends.cuda.matmul
-    previous, settings.fp32_precision = settings.fp32_precision, "tf32" if allowed else "ieee"
-    try:
-        yield
-    finally:
-        settings.fp32_precision = previous
+    return with_tf32(allow_tf32, torch.matmul, a, b)

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil
+from typing import NamedTuple
 
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Config, Variant
 
 FP32_STEP, FP16_STEP = ("fp32-2048",), ("fp16-4096",)
 
@@ -124,7 +127,7 @@ FITTED_TILES = replace(
     name="fitted-tiles",
     idea="a smaller tile where the large one would leave SMs idle",
     parent=OVERLAPPED_LAUNCH.name,
-    # The tile and its stages come from `tiling`.
+    # The tile and its stages come from `config_for`.
     config={
         **{
             key: value for key, value in OVERLAPPED_LAUNCH.config.items() if key not in WGMMA.config
@@ -191,40 +194,57 @@ SMALLER_TILES = (Tile(128, 192, 5, 1.04), Tile(128, 128, 6, 1.12), Tile(64, 128,
 CLUSTER_TILE = Tile(256, 256, 4, 0.5)  # two SMs share it
 
 
+class Problem(NamedTuple):
+    m: int
+    n: int
+    k: int
+    precision: str  # "fp32", "tf32", "fp16" or "bf16"
+    # Whether the operand lies column by column in memory.
+    a_transposed: bool = False
+    b_transposed: bool = False
+
+
 @lru_cache(maxsize=1024)
 def best_smaller_tile(rows: int, columns: int, sm_count: int) -> Tile:
     return min(SMALLER_TILES, key=lambda tile: tile.busy_time(rows, columns, sm_count))
 
 
-@lru_cache(maxsize=1024)
-def hopper_rung(rows: int, columns: int, sm_count: int) -> Variant:
-    smaller = best_smaller_tile(rows, columns, sm_count).busy_time(rows, columns, sm_count)
-    large = CLUSTER_TILE.busy_time(rows, columns, sm_count // 2)
+def choose(problem: Problem, card: Card) -> Variant:
+    if problem.precision == "fp32":
+        return WIDE_THREADS
+    if WGMMA.needs not in card.instructions:
+        return MMA_SYNC
+    if problem.precision == "tf32":
+        return WGMMA_TF32
+    m, n, sm_count = problem.m, problem.n, card.sm_count
+    smaller = best_smaller_tile(m, n, sm_count).busy_time(m, n, sm_count)
+    large = CLUSTER_TILE.busy_time(m, n, sm_count // 2)
     return FITTED_TILES if smaller < large else OVERLAPPED_LAUNCH
 
 
-def tiling(variant: Variant, rows: int, columns: int, sm_count: int) -> dict[str, int]:
-    if variant.name != FITTED_TILES.name:
-        return {}
-    tile = best_smaller_tile(rows, columns, sm_count)
-    return {"tile_m": tile.m, "tile_n": tile.n, "stages": tile.stages}
+def stored_transposed(variant: Variant, problem: Problem) -> tuple[bool, bool]:
+    """How the kernel reads A and B. It gets a copy of an operand that lies the other way round."""
+    if variant.name in (OVERLAPPED_LAUNCH.name, FITTED_TILES.name):
+        return problem.a_transposed, problem.b_transposed
+    return False, bool(variant.config.get("b_transposed"))
 
 
-def reads_any_layout(variant: Variant) -> bool:
-    """The other rungs get a copy of an operand that lies the wrong way round for them."""
-    return variant.name in (OVERLAPPED_LAUNCH.name, FITTED_TILES.name)
-
-
-def config_for(
-    variant: Variant, precision: str, a_transposed: bool = False, b_transposed: bool = False
-) -> dict[str, int | str] | None:
-    """What a problem adds to the variant's config; None where the variant does not take it."""
+def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
+    precision = problem.precision
     is_half = precision in ("fp16", "bf16")
+    config: dict[str, int | str] = {}
     if variant.name == WGMMA_TF32.name:
-        return {} if precision == "tf32" else None
-    if variant.needs == "wgmma":
-        layout = {"a_transposed": int(a_transposed), "b_transposed": int(b_transposed)}
-        return {"element": precision, **layout} if is_half else None
-    if variant.source == MMA_SYNC.source:
-        return None if precision == "fp32" else {"element": precision if is_half else "fp32"}
-    return None if is_half else {}
+        takes = precision == "tf32"
+    elif variant.needs == "wgmma":
+        a, b = stored_transposed(variant, problem)
+        takes, config = is_half, {"element": precision, "a_transposed": a, "b_transposed": b}
+    elif variant.needs == "mma.sync":
+        takes, config = precision != "fp32", {"element": precision if is_half else "fp32"}
+    else:
+        takes = not is_half
+    if not takes:
+        raise UnsupportedError(f"{variant.name} does not multiply in {precision}")
+    if variant.name == FITTED_TILES.name:
+        tile = best_smaller_tile(problem.m, problem.n, card.sm_count)
+        config |= {"tile_m": tile.m, "tile_n": tile.n, "stages": tile.stages}
+    return config

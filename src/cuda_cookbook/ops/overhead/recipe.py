@@ -39,7 +39,6 @@ RECIPE = Recipe(
     kernels=Kernels(
         VARIANTS,
         lambda variant, case, capability: (variant.unit(capability),),
-        Lazy("ops.overhead.launch", "bind"),
-        ("runtime.launching",),
+        Lazy("ops.overhead.op", "bind"),
     ),
 )

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from cuda_cookbook.ops.compiling import compiled_once
-from cuda_cookbook.ops.overhead.launch import replay
+from cuda_cookbook.ops.baselines import compiled_once, from_graph
 
 
 def eager(x: Tensor, steps: int) -> Tensor:
@@ -13,7 +12,7 @@ def eager(x: Tensor, steps: int) -> Tensor:
 
 
 def graphed(x: Tensor, steps: int) -> Tensor:
-    return replay(eager, x, steps)
+    return from_graph(eager, x, steps)
 
 
 def compiled(x: Tensor, steps: int) -> Tensor:

@@ -10,72 +10,66 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.add.op import ADD
 from cuda_cookbook.ops.add.variants import VECTOR_LOADS as VECTOR_ADD
+from cuda_cookbook.ops.elementwise import by_element, run_flat
 from cuda_cookbook.ops.relu.variants import FUSED_ADD, VECTOR_LOADS
-from cuda_cookbook.runtime.launching import run_flat
 from cuda_cookbook.runtime.operator import Operator
+from cuda_cookbook.runtime.tensors import common_element
+
+_torch_relu = torch.relu  # still PyTorch's after `torch.relu = cc.relu`
 
 
-def _allocate(x: Tensor, *_: Tensor) -> Tensor:
-    return torch.empty_like(x)
-
-
-def _launch(variant: Variant, *operands: Tensor) -> Tensor:
-    return run_flat(variant, _allocate(*operands), *operands)
-
-
-def _operator(name: str, arguments: tuple[str, ...], twin: Callable[..., Tensor]) -> Operator:
+def _operator(schema: str, variant: Variant, twin: Callable[..., Tensor], **more: Any) -> Operator:
     return Operator(
-        name,
-        arguments,
+        name="relu",
+        schema=schema,
         twin=twin,
-        allocate=_allocate,
-        choose=lambda *_: VECTOR_LOADS,
-        launch=_launch,
+        problem=common_element,
+        choose=lambda problem, card: variant,
+        config=by_element,
+        allocate=lambda x, *others: torch.empty_like(x),
+        launch=lambda _, __, run, x, *others: run_flat(run, torch.empty_like(x), x, *others),
+        **more,
     )
 
 
-def torch_backward(x: Tensor, upstream: Tensor) -> Tensor:
-    """The kernel that autograd runs for PyTorch's own ReLU."""
-    return torch.ops.aten.threshold_backward(upstream, x, 0)
+def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    return (RELU_BACKWARD.run(*ctx.saved_tensors, upstream),)
 
 
-RELU = _operator("relu", ("x",), torch.relu)
-RELU_BACKWARD = _operator("relu_backward", ("x", "upstream"), torch_backward)
+RELU = _operator(
+    "relu(Tensor x) -> Tensor",
+    VECTOR_LOADS,
+    lambda x, inplace=False: x.relu_() if inplace else _torch_relu(x),
+    save=lambda ctx, inputs, output: ctx.save_for_backward(output),
+    backward=_backward,
+)
+RELU_BACKWARD = _operator(
+    "relu_backward(Tensor x, Tensor upstream) -> Tensor",
+    VECTOR_LOADS,
+    lambda x, upstream: torch.ops.aten.threshold_backward(upstream, x, 0),
+    save=lambda ctx, inputs, output: ctx.save_for_backward(inputs[0]),
+    backward=lambda ctx, upstream: (torch.zeros_like(upstream), *_backward(ctx, upstream)),
+)
+_ADD_RELU = _operator(
+    "_add_relu(Tensor x, Tensor addend) -> Tensor", FUSED_ADD, lambda x, y: torch.relu(x + y)
+)
 
 
-def relu(x: Tensor) -> Tensor:
-    """`torch.relu(x)`, with gradients. NaN stays NaN.
+@RELU.exported(scripted_as="aten::relu")
+def relu(x: Tensor, inplace: bool = False) -> Tensor:
+    """`F.relu`, with gradients. NaN stays NaN.
 
     The kernels take a CUDA tensor in fp32, fp16 or bf16, in any layout.
     """
-    return RELU(x)
-
-
-def _remember_output(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
-    ctx.save_for_backward(output)
-
-
-def _remember_x(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0])
-
-
-def _backward(ctx: Any, upstream: Tensor) -> Tensor:
-    return RELU_BACKWARD.registered(*ctx.saved_tensors, upstream)
-
-
-def _second_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.zeros_like(upstream), _backward(ctx, upstream)
-
-
-torch.library.register_autograd(RELU.registered, _backward, setup_context=_remember_output)
-torch.library.register_autograd(
-    RELU_BACKWARD.registered, _second_backward, setup_context=_remember_x
-)
+    if inplace:
+        return RELU.fall_back("the kernels do not work in place", x, inplace=True)
+    return RELU.run(x)
 
 
 def bind(variant: Variant) -> Callable[..., Tensor]:
     """The recipe's three forms: `relu(x)`, `relu(x + addend)`, and the gradient from `upstream`."""
-    forward, backward, add = RELU.bind(variant), RELU_BACKWARD.bind(variant), ADD.bind(VECTOR_ADD)
+    forward, backward = RELU.bind(variant), RELU_BACKWARD.bind(variant)
+    add, add_relu = ADD.bind(VECTOR_ADD), _ADD_RELU.bind(variant)
 
     def apart(x: Tensor, addend: Tensor | None = None, upstream: Tensor | None = None) -> Tensor:
         if upstream is not None:
@@ -85,6 +79,6 @@ def bind(variant: Variant) -> Callable[..., Tensor]:
     def fused(x: Tensor, addend: Tensor | None = None, upstream: Tensor | None = None) -> Tensor:
         if addend is None:
             raise UnsupportedError("there is no addition to fuse")
-        return _launch(variant, x, addend)
+        return add_relu(x, addend)
 
     return fused if variant.source == FUSED_ADD.source else apart

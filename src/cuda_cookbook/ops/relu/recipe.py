@@ -61,10 +61,5 @@ RECIPE = Recipe(
     takes_infinities=True,
     exact=True,
     candidate_cases=("forward",),
-    kernels=Kernels(
-        VARIANTS,
-        units,
-        Lazy("ops.relu.op", "bind"),
-        ("ops.add.launch", "runtime.launching", "runtime.operator"),
-    ),
+    kernels=Kernels(VARIANTS, units, Lazy("ops.relu.op", "bind")),
 )

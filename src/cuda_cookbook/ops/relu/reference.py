@@ -6,9 +6,8 @@ from torch.nn import functional
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.recipe import Arguments, Case, Draw
-from cuda_cookbook.ops.compiling import compiled_once
+from cuda_cookbook.ops.baselines import compiled_once
 from cuda_cookbook.ops.elements import draw_matrix
-from cuda_cookbook.ops.relu.op import torch_backward
 
 SECOND_INPUT = {"add-relu": "addend", "backward": "upstream"}
 
@@ -25,7 +24,7 @@ def reference(x: Tensor, addend: Tensor | None = None, upstream: Tensor | None =
 
 def eager(x: Tensor, addend: Tensor | None = None, upstream: Tensor | None = None) -> Tensor:
     if upstream is not None:
-        return torch_backward(x, upstream)
+        return torch.ops.aten.threshold_backward(upstream, x, 0)  # what autograd runs for ReLU
     return functional.relu(x if addend is None else x + addend)
 
 

@@ -1,15 +1,9 @@
 """`x[::stride]` as a copy: what it costs when a warp's addresses are not adjacent."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
 from cuda_cookbook.ops.strided_copy.variants import VARIANTS
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
+TWIN = Lazy("ops.strided_copy.reference", "strided_copy")
 SPAN = 1 << 25  # floats: several times any L2
 
 CASES = (
@@ -23,22 +17,17 @@ CASES = (
 )
 
 
-def strided_copy(x: Tensor, stride: int) -> Tensor:
-    wanted = x[::stride]
-    return x.new_empty(wanted.shape).copy_(wanted)
-
-
 RECIPE = Recipe(
     name="strided-copy",
     summary="A copy of every n-th float: what it costs when a warp's addresses are not adjacent.",
     cases=CASES,
-    inputs=lambda case, draw: (draw(case["length"], dtype="fp32"), case["stride"]),
-    reference=strided_copy,
+    inputs=Lazy("ops.strided_copy.reference", "inputs"),
+    reference=TWIN,
     flops=lambda case: 0,
     # Only the useful bytes count, so the bandwidth shows what the stride wastes.
     bytes=lambda case: 2 * 4 * len(range(0, case["length"], case["stride"])),
     precision=lambda case: "fp32",
-    baselines=(Baseline("torch", strided_copy),),
+    baselines=(Baseline("torch", TWIN),),
     random_config=lambda random: {
         "length": random.randint(1, 100_000),
         "stride": random.randint(1, 64),
@@ -49,7 +38,6 @@ RECIPE = Recipe(
     kernels=Kernels(
         VARIANTS,
         lambda variant, case, capability: (variant.unit(capability),),
-        Lazy("ops.strided_copy.launch", "bind"),
-        ("runtime.launching",),
+        Lazy("ops.strided_copy.op", "bind"),
     ),
 )

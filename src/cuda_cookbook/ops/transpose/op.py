@@ -1,42 +1,50 @@
 """`cc.transpose`."""
 
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from cuda_cookbook.ops.transpose.launch import allocate, launch
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.elementwise import by_element
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
 from cuda_cookbook.runtime.operator import Operator
+from cuda_cookbook.runtime.plans import Run
+from cuda_cookbook.runtime.tensors import common_element
 
 
-def torch_transpose(x: Tensor) -> Tensor:
-    return x.T.contiguous()
+def _problem(x: Tensor) -> str:
+    if x.dim() != 2:
+        raise UnsupportedError("the tensor is not a matrix")
+    return common_element(x)
 
 
-TRANSPOSE = Operator(
-    "transpose",
-    ("x",),
-    twin=torch_transpose,
-    allocate=allocate,
-    choose=lambda x: MORE_ROWS,
-    launch=launch,
+def _allocate(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape[::-1])
+
+
+def _launch(variant: Variant, element: str, run: Run, x: Tensor) -> Tensor:
+    out = _allocate(x)
+    run([x], [out])
+    return out
+
+
+TRANSPOSE: Operator = Operator(
+    name="transpose",
+    schema="transpose(Tensor x) -> Tensor",
+    twin=lambda x: x.T.contiguous(),
+    problem=_problem,
+    choose=lambda problem, card: MORE_ROWS,
+    config=by_element,
+    allocate=_allocate,
+    launch=_launch,
+    backward=lambda ctx, upstream: (TRANSPOSE.run(upstream),),
 )
 bind = TRANSPOSE.bind
 
 
+@TRANSPOSE.exported(scripted_as="cuda_cookbook::transpose")
 def transpose(x: Tensor) -> Tensor:
     """`x.T.contiguous()`, with gradients.
 
     The kernel takes a CUDA matrix in fp32, fp16 or bf16, in any layout, and always makes a copy.
     """
-    if x.dim() != 2:
-        return TRANSPOSE.fall_back("the tensor is not a matrix", x)
-    return TRANSPOSE(x)
-
-
-def _backward(ctx: Any, upstream: Tensor) -> Tensor:
-    return TRANSPOSE.registered(upstream)
-
-
-torch.library.register_autograd(TRANSPOSE.registered, _backward)
+    return TRANSPOSE.run(x)

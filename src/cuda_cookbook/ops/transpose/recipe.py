@@ -3,14 +3,13 @@
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
 from cuda_cookbook.ops.elements import (
     EDGE_CASES,
-    draw_matrix,
     matrix_bytes,
     random_matrix,
     unit_per_element,
 )
 from cuda_cookbook.ops.transpose.variants import VARIANTS
 
-TWIN = Lazy("ops.transpose.op", "torch_transpose")
+TWIN = Lazy("ops.transpose.reference", "transpose")
 
 CASES = (
     Case("8192", {"rows": 8192, "columns": 8192}),
@@ -24,7 +23,7 @@ RECIPE = Recipe(
     name="transpose",
     summary="A transposed copy: coalescing and bank conflicts, with no arithmetic in the way.",
     cases=CASES,
-    inputs=lambda case, draw: (draw_matrix(case, draw),),
+    inputs=Lazy("ops.transpose.reference", "inputs"),
     reference=TWIN,
     flops=lambda case: 0,
     bytes=lambda case: 2 * matrix_bytes(case),
@@ -34,10 +33,5 @@ RECIPE = Recipe(
     takes_infinities=True,
     exact=True,
     contiguous_output=True,
-    kernels=Kernels(
-        VARIANTS,
-        unit_per_element,
-        Lazy("ops.transpose.op", "bind"),
-        ("ops.transpose.launch", "runtime.launching", "runtime.operator"),
-    ),
+    kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.transpose.op", "bind")),
 )

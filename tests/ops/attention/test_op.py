@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -10,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops.attention.library import forward_op
+from cuda_cookbook.ops.attention.op import ATTENTION
 from cuda_cookbook.ops.attention.reference import reference
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -29,7 +30,7 @@ def layer(packed, attention=cc.attention):
 def test_opcheck(kernel, qkv, layout):
     training = kernel == "hopper"
     inputs = [layout(tensor).requires_grad_(training) for tensor in qkv(2, 3, 70)]
-    torch.library.opcheck(forward_op, (*inputs, None, 0.125, False, training))
+    torch.library.opcheck(ATTENTION.kernel_op, (*inputs, None, 0.125, False, training))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -173,6 +174,20 @@ def test_a_repeated_training_step_gives_the_same_gradients_under_checkpointing(q
         with cc.strict():
             ours = torch.autograd.grad(attention(*inputs, mask).sum(), inputs)
         torch.testing.assert_close(ours, right, atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("ends_first", [False, True])
+def test_checkpointing_repeats_a_choice_that_strict_made(qkv, ends_first):
+    inputs = qkv(2, 3, 1, keys=600, requires_grad=True)
+    assert cc.explain_attention(*inputs).kernel == "torch"
+    with cc.strict():
+        out = checkpoint(cc.attention, *inputs, use_reentrant=False).sum()
+    with nullcontext() if ends_first else cc.strict():
+        ours = torch.autograd.grad(out, inputs)
+    right = torch.autograd.grad(reference(*inputs).sum(), inputs)
+    torch.testing.assert_close(ours, right, atol=5e-3, rtol=5e-3)
 
 
 @pytest.mark.gpu

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops.attention.call import Call, on_four_axes
+from cuda_cookbook.ops.attention.arguments import on_four_axes
 
 
 def zeros(*shape, **where):
@@ -51,6 +51,6 @@ def test_a_call_that_worked_does_not_excuse_a_like_one_on_mixed_devices(qkv):
 def test_key_padding_is_not_written_out_for_every_query_when_batch_axes_merge():
     x = torch.zeros(2, 3, 4, 50, 8)
     padding = torch.arange(50) < torch.tensor([20, 30]).view(2, 1, 1, 1, 1)
-    *_, mask = on_four_axes(Call(x, x, x, padding))
+    *_, mask = on_four_axes(x, x, x, padding, grouped=False)
     assert torch.equal(mask, padding.expand(2, 3, 4, 50, 50).flatten(0, 1))
     assert mask.untyped_storage().nbytes() == 2 * 3 * 50

@@ -1,0 +1,103 @@
+"""The private parts of torch that this package relies on, each under a name that says its use."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+# What torch.compile and torch.export pass in place of a tensor.
+STAND_INS = (FakeTensor, FunctionalTensor)
+# `os.environ`, as bytes. Read on every call, and `os.environ.get` takes a microsecond to miss.
+ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+# Still PyTorch's after `F.scaled_dot_product_attention = cc.attention`.
+unpatched_sdpa = torch._C._nn.scaled_dot_product_attention
+is_jit_tracing = torch._C._is_tracing
+is_any_autocast_on = torch._C._is_any_autocast_enabled
+
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_has_transform = torch._C._are_functorch_transforms_active
+
+
+def is_observed() -> bool:
+    """Whether a dispatch mode is active, which sees only what goes through the dispatcher."""
+    return _dispatch_modes() > 0 or (
+        _has_function_mode()
+        and torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
+    )
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is active."""
+    return _has_transform() or forward_ad._current_level >= 0
+
+
+def is_exporting_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def has_own_ops(tensor_type: type[Tensor]) -> bool:
+    """Whether a subclass changes what ops do, as DTensor does, and is not just a label."""
+    ordinary = (Tensor, torch.nn.Parameter, torch._C.TensorBase)
+    hooks = {"__torch_function__", "__torch_dispatch__"}
+    return any(base not in ordinary and hooks & vars(base).keys() for base in tensor_type.__mro__)
+
+
+def matmul_precision() -> str:
+    """`torch.backends.cuda.matmul.fp32_precision`, in a fifth of the time."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul")
+
+
+def example_size(size: int | torch.SymInt, unknown: int = 1) -> int:
+    """A size, or the value that a symbolic one has while it is traced. It adds no guard."""
+    return size if isinstance(size, int) else size.node.hint or unknown
+
+
+def is_causal_bias(mask: object) -> bool:
+    """Asked without importing its module, which imports Dynamo."""
+    module = sys.modules.get("torch.nn.attention.bias")
+    return module is not None and isinstance(mask, module.CausalBias)
+
+
+def schema_of(op: Any) -> torch.FunctionSchema:
+    return op._schema
+
+
+def unwrapped(op: Any) -> Callable[..., Any]:
+    """What calling a registered op forwards to."""
+    return op._op
+
+
+def script_as(function: Callable[..., Any], op_name: str) -> None:
+    """Makes TorchScript compile a call of `function` as that op."""
+    torch.jit._builtins._register_builtin(function, op_name)
+
+
+def allocator(device: torch.device) -> Callable[..., Tensor]:
+    """`torch.empty_strided(shape, strides, dtype)` as compiled code calls it, 2 µs sooner."""
+
+    def anywhere(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        if device.type == "cuda" and torch._C._cuda_getDevice() == device.index:
+            return on_current_gpu(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    return on_current_gpu if device.type == "cuda" and torch.cuda.device_count() == 1 else anywhere
+
+
+def flop_formulas() -> list[dict[Any, Any]]:
+    """The table of `FlopCounterMode`, if that is imported, and each running counter's copy."""
+    counters = (getattr(mode, "counter", None) for mode in _get_current_dispatch_mode_stack())
+    owners = (sys.modules.get("torch.utils.flop_counter"), *counters)
+    return [owner.flop_registry for owner in owners if owner and hasattr(owner, "flop_registry")]
