@@ -29,7 +29,6 @@ def digest(source: Path, flags: Sequence[str]) -> str:
 
 def include_closure(source: Path, flags: Sequence[str] = ()) -> dict[Path, str]:
     """Each file reached, with its hash. Follows both arms of an #if; skips the toolchain's own."""
-    folders = [CSRC, *_paths_after(flags, "-I", "--include-path", "-isystem")]
     pending = [*_paths_after(flags, "-include", "--pre-include"), source]
     found: dict[Path, str] = {}
     while pending:
@@ -44,11 +43,14 @@ def include_closure(source: Path, flags: Sequence[str] = ()) -> dict[Path, str]:
             raise BuildError(
                 f"{file}: the build cache cannot follow `#include {macros[0]}`; name the file"
             )
-        for name in includes:
-            places = (folder / name for folder in (file.parent, *folders))
-            if header := next(filter(Path.is_file, places), None):
-                pending.append(header)
+        pending += filter(None, (find_header(name, file, flags) for name in includes))
     return found
+
+
+def find_header(name: str, includer: Path, flags: Sequence[str]) -> Path | None:
+    """None for one of the toolchain's own."""
+    folders = (includer.parent, CSRC, *_paths_after(flags, "-I", "--include-path", "-isystem"))
+    return next(filter(Path.is_file, (folder / name for folder in folders)), None)
 
 
 @lru_cache(maxsize=1024)
