@@ -11,7 +11,7 @@ from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.ops.attention import baselines, reference
 from cuda_cookbook.ops.attention.arguments import on_four_axes
 from cuda_cookbook.ops.attention.arguments import problem_of as problem_of_tensors
-from cuda_cookbook.ops.attention.config import MASKS, random_config
+from cuda_cookbook.ops.attention.cases import MASKS, random_config
 from cuda_cookbook.ops.attention.recipe import RECIPE, problem_of
 
 SMALL = {"batch": 3, "heads": 4, "seq": 13, "dim": 8}

@@ -3,8 +3,7 @@
 from importlib.util import find_spec
 
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
-from cuda_cookbook.ops.attention.cases import all_cases
-from cuda_cookbook.ops.attention.config import flops, moved_bytes, random_config, sizes_of
+from cuda_cookbook.ops.attention.cases import all_cases, flops, moved_bytes, random_config, sizes_of
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import VARIANTS, config_for
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Arguments, Case, Draw
-from cuda_cookbook.ops.attention.config import MASKS, Sizes, sizes_of
+from cuda_cookbook.ops.attention.cases import MASKS, Sizes, sizes_of
 
 Chunk = tuple[slice, slice, slice]
 

@@ -2,18 +2,53 @@
 
 from dataclasses import replace
 from functools import partial
+from random import Random
 
 from cuda_cookbook.core.cards import Capability
-from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
+from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value, selects
 from cuda_cookbook.core.variant import Unit, Variant
+from cuda_cookbook.ops.attention import cases as forward_cases
 from cuda_cookbook.ops.attention import recipe as attention
-from cuda_cookbook.ops.attention.config import flops, moved_bytes
+from cuda_cookbook.ops.attention.cases import flops, moved_bytes
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
 from cuda_cookbook.ops.attention.variants import config_for as forward_config
-from cuda_cookbook.ops.attention_backward.cases import all_cases, random_config
 from cuda_cookbook.ops.attention_backward.variants import VARIANTS, config_for
 
 _REFERENCE = "ops.attention_backward.reference"
+# A choice of attention's own cases, and some that are awkward only on the way back.
+_STANDARD = ("s512", "gpt2", "s4096-d128-causal")
+_OTHERS = ("s512-padded", "bert-large", "llama3-8b", "edge", "cpu")
+
+
+def _edge(name: str, seq: int, dim: int, **features: Value) -> Case:
+    return Case(name, {"batch": 2, "heads": 4, "seq": seq, "dim": dim, **features}, tags=("edge",))
+
+
+_EDGES = (
+    _edge("unseen-keys", 130, 128, keys=700, causal=True),
+    _edge("long-queries", 700, 64, keys=130, causal=True),
+    _edge("one-group", 333, 80, kv_heads=1, causal=True),
+    _edge("padded-groups", 333, 64, kv_heads=2, mask="scattered"),
+    _edge("gradient-of-a-sum", 200, 64, broadcast_gradient=True),
+)
+
+# Under large logits only the few rows with a near tie have a gradient, and so set the tolerance.
+_FEWEST_RANDOM_ROWS = 4096
+
+
+def all_cases(params: Params) -> tuple[Case, ...]:
+    forward = forward_cases.all_cases(params)
+    # None is a "grid" case here: the fixed tolerance is for the output, not for gradients.
+    standard = (replace(case, tags=("standard",)) for case in forward if case.name in _STANDARD)
+    return (*standard, *(case for case in forward if selects(_OTHERS, case)), *_EDGES)
+
+
+def random_config(random: Random) -> dict[str, Value]:
+    config = forward_cases.random_config(random)
+    rows_per_sequence = int(config["heads"]) * int(config["seq"])
+    fewest_sequences = -(-_FEWEST_RANDOM_ROWS // rows_per_sequence)
+    return config | {"batch": max(int(config["batch"]), fewest_sequences)}
 
 
 def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
