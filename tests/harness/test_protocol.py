@@ -38,8 +38,8 @@ from cuda_cookbook.harness.measure.schedule import (
 )
 from cuda_cookbook.harness.profile import target
 from cuda_cookbook.harness.profile.diagnosis import Call, diagnose
-from cuda_cookbook.harness.profile.ncu import Collection
 from cuda_cookbook.harness.profile.pages import parse_raw_page
+from cuda_cookbook.harness.profile.profiler import Collection
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.results.gate.side import Timings
 from cuda_cookbook.results.gate.verdict import compare_cases

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from cuda_cookbook.lab.grade import PROBES
-from cuda_cookbook.lab.probes.model import Answer, Mistake
+from cuda_cookbook.lab.answer import Answer, Mistake
+from cuda_cookbook.lab.probes import PROBES
 
 
 def hint_for(name, function, shared_bytes=2048):

@@ -1,6 +1,6 @@
 """`cookbook bench`: check, then time beside the baselines."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import TYPE_CHECKING
@@ -24,8 +24,7 @@ RATES = ("GFLOP/s", "GB/s", "of ceiling", "host µs")
 MOST_CASES_IN_FULL = 8
 
 
-def configure(parser: ArgumentParser) -> None:
-    add_target_flags(parser)
+configure = add_target_flags
 
 
 def run(options: Namespace) -> Outcome:

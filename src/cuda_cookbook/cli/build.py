@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from cuda_cookbook.build.builder import Built
 from cuda_cookbook.build.plan import parse_architectures
@@ -50,27 +51,14 @@ def run(options: Namespace) -> Outcome:
 
 def show(result: BuildResult) -> Outcome:
     built, errors = result.built, result.errors
-    rows = [row for entry in built for row in _rows(*entry)]
+    records = [_record(*entry) for entry in built]
+    rows = [_row(record, kernel) for record in records for kernel in record["kernels"]]
     summary = f"{len(built)} of {len(built) + len(errors)} units are built; none was run."
-    data = {"units": [_record(*entry) for entry in built], "errors": errors}
+    data = {"units": records, "errors": errors}
     return Outcome("\n".join([table(HEADER, rows), *errors, summary]), data, EXITS[result.verdict])
 
 
-def _rows(target: str, unit: Unit, built: Built) -> list[tuple[str, ...]]:
-    config = " ".join(f"{name}={value}" for name, value in unit.config)
-    return [
-        (
-            target,
-            architecture(unit.capability).target,
-            kernel.name.partition("<")[0].rpartition("::")[2],
-            *map(str, (kernel.registers, kernel.shared_bytes, kernel.spill_bytes)),
-            config,
-        )
-        for kernel in built.kernels
-    ]
-
-
-def _record(target: str, unit: Unit, built: Built) -> dict[str, object]:
+def _record(target: str, unit: Unit, built: Built) -> dict[str, Any]:
     return {
         "target": target,
         "architecture": architecture(unit.capability).target,
@@ -78,3 +66,10 @@ def _record(target: str, unit: Unit, built: Built) -> dict[str, object]:
         "library": str(built.library),
         "kernels": [asdict(kernel) for kernel in built.kernels],
     }
+
+
+def _row(record: dict[str, Any], kernel: dict[str, Any]) -> list[object]:
+    name = kernel["name"].partition("<")[0].rpartition("::")[2]
+    resources = (kernel[field] for field in ("registers", "shared_bytes", "spill_bytes"))
+    config = " ".join(f"{key}={value}" for key, value in record["config"].items())
+    return [record["target"], record["architecture"], name, *resources, config]

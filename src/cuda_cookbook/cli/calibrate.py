@@ -83,15 +83,8 @@ def _sections(receipt: CalibrationReceipt) -> Iterator[str]:
             f"{cost.difference_percent:+.1f}% ({low:+.1f} to {high:+.1f})"
         )
     if receipt.planted:
-        yield table(
-            ("candidate", "language", "is", "verdict"),
-            [
-                (
-                    p.name,
-                    p.language,
-                    "honest" if p.honest else "wrong",
-                    "passed" if p.passed else "failed",
-                )
-                for p in receipt.planted
-            ],
-        )
+        nature, verdict = {True: "honest", False: "wrong"}, {True: "passed", False: "failed"}
+        planted = [
+            (p.name, p.language, nature[p.honest], verdict[p.passed]) for p in receipt.planted
+        ]
+        yield table(("candidate", "language", "is", "verdict"), planted)

@@ -5,12 +5,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from cuda_cookbook.cli.command import Exit, Outcome
+from cuda_cookbook.cli.command import EXITS, Exit, Outcome
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.lab.exercises import EXERCISES, Exercise
 
-EXITS = {"passed": Exit.SUCCESS, "failed": Exit.FAILURE}  # whatever did not run is skipped
 STATES = {Exit.SUCCESS: "passed", Exit.FAILURE: "failed", Exit.SKIPPED: "compiles, not run"}
 
 

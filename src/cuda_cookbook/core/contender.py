@@ -24,7 +24,7 @@ class Contender:
     name: str
     file: Path | None = None  # a candidate's .cu or .py
     function: str | None = None  # in a .py candidate
-    overrides: Config = field(default_factory=dict)  # compile-time parameters of a sweep's point
+    overrides: Config = field(default_factory=dict, hash=False)  # a sweep's point
 
     @property
     def is_cuda(self) -> bool:

@@ -18,9 +18,8 @@ from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, OLDEST_CAPABILITY, arch
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.core.variant import Unit
-from cuda_cookbook.harness import nvml
-from cuda_cookbook.harness.machine import resolve_device
-from cuda_cookbook.harness.profile.ncu import explain_refusal, find_ncu
+from cuda_cookbook.harness.machine import ask_nvml, nvml_handle, resolve_device
+from cuda_cookbook.harness.profile.profiler import explain_refusal, find_ncu
 
 # One tiny kernel goes down the road of every other: compile, load, launch, profile.
 PROBE_SOURCE = CSRC / "probe" / "probe.cu"
@@ -48,14 +47,10 @@ def examine(check: str, look: Callable[[], str]) -> Finding:
 
 
 def examine_machine() -> list[Finding]:
-    findings = [
-        examine("system", _system),
-        examine("python", platform.python_version),
-        examine("torch", _torch),
-    ]
+    basics = {"system": _system, "python": platform.python_version, "torch": _torch}
+    findings = [examine(name, look) for name, look in basics.items()]
     if findings[-1].state == "failed":
         return findings
-
     checks = {
         "torch's CUDA": _torch_cuda,
         "driver": _driver,
@@ -102,10 +97,10 @@ def _torch_cuda() -> str:
 
 
 def _driver() -> str:
-    version = nvml.ask(pynvml.nvmlSystemGetDriverVersion)
+    version = ask_nvml(pynvml.nvmlSystemGetDriverVersion)
     if version is None:
         raise UnavailableError("none answers: install NVIDIA's driver (for WSL2, in Windows)")
-    cuda = nvml.ask(pynvml.nvmlSystemGetCudaDriverVersion)
+    cuda = ask_nvml(pynvml.nvmlSystemGetCudaDriverVersion)
     return f"{version}, for CUDA up to {cuda // 1000}.{cuda % 1000 // 10}" if cuda else version
 
 
@@ -126,10 +121,8 @@ def _gpu() -> str:
 
 
 def _nvml() -> str:
-    import torch
-
-    version = nvml.ask(pynvml.nvmlSystemGetNVMLVersion)
-    if version is None or (torch.cuda.is_available() and nvml.handle_of("cuda:0") is None):
+    version = ask_nvml(pynvml.nvmlSystemGetNVMLVersion)
+    if version is None or (resolve_device(None) != "cpu" and nvml_handle("cuda:0") is None):
         raise UnavailableError(
             "receipts will lack clocks and power: put the driver's libnvidia-ml.so.1 on the"
             " library path"
@@ -148,7 +141,9 @@ def _located(tool: Tool) -> str:
 
 
 def _compiles() -> str:
-    _loaded()
+    from cuda_cookbook.runtime.kernel import load
+
+    load(_unit())
     return f"built for {architecture(_unit().capability).target}, and loaded"
 
 
@@ -198,16 +193,12 @@ def _unit() -> Unit:
     return Unit(PROBE_SOURCE, (), capability)
 
 
-def _loaded() -> Callable[..., object]:
+def _runnable_kernel() -> Callable[..., object]:
     from cuda_cookbook.runtime.kernel import load
 
-    return load(_unit())
-
-
-def _runnable_kernel() -> Callable[..., object]:
     if resolve_device(None) == "cpu":
         raise UnavailableError("not tried: it needs a GPU")
     try:
-        return _loaded()
+        return load(_unit())
     except BuildError:
         raise UnavailableError("not tried: the kernel was not built") from None

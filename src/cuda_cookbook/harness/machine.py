@@ -1,18 +1,31 @@
-"""Which device to use, and what a receipt says about it."""
+"""Which device to use, and what a receipt says about it: its versions, clocks and power."""
 
 import platform
 import re
+from collections.abc import Callable, Sequence
 from functools import cache
+from statistics import median
+from typing import Any
 
 import pynvml
 
 from cuda_cookbook.build.toolchain import find_nvcc
 from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
-from cuda_cookbook.harness import nvml
+from cuda_cookbook.results.receipts.bench import GpuState
 from cuda_cookbook.results.receipts.common import Machine
 
 # Words in a card's name that do not tell one model from another.
 _FILLER = re.compile(r"nvidia|geforce|tesla|generation|gpu|sxm\d*|hbm\d\w*")
+
+# NVML's bits, less "idle" and the clock settings, which say nothing about a disturbance.
+THROTTLE_REASONS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "temperature",
+    0x40: "hardware temperature",
+    0x80: "power brake",
+}
 
 
 def resolve_device(text: str | None) -> str:
@@ -53,7 +66,7 @@ def describe_machine(device: str) -> Machine:
             "device": folder_name(card.name),
             "gpu": card.name,
             "capability": (card.major, card.minor),
-            "driver": nvml.ask(pynvml.nvmlSystemGetDriverVersion),
+            "driver": ask_nvml(pynvml.nvmlSystemGetDriverVersion),
             "cuda": torch.version.cuda,
             "cudnn": f"{cudnn // 10000}.{cudnn // 100 % 100}.{cudnn % 100}" if cudnn else None,
         }
@@ -73,3 +86,62 @@ def _nvcc_version() -> str | None:
         return find_nvcc().version
     except BuildError:
         return None
+
+
+def ask_nvml(query: Callable[..., Any], *arguments: object) -> Any:
+    """None where NVML is missing or lacks the field, as under MIG and WSL: that costs no run."""
+    try:
+        _start_nvml()
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def nvml_handle(device: str) -> Any:
+    """By UUID: under CUDA_VISIBLE_DEVICES, NVML's numbering is not CUDA's."""
+    import torch
+
+    uuid = torch.cuda.get_device_properties(device).uuid
+    handles = (
+        ask_nvml(pynvml.nvmlDeviceGetHandleByUUID, f"{kind}-{uuid}") for kind in ("GPU", "MIG")
+    )
+    return next((handle for handle in handles if handle is not None), None)
+
+
+_start_nvml = cache(pynvml.nvmlInit)
+
+
+def read_gpu_state(handle: object, own_processes: int) -> GpuState:
+    milliwatts = ask_nvml(pynvml.nvmlDeviceGetPowerUsage, handle)
+    reasons = ask_nvml(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+    # Counted rather than matched by id, since a container renumbers its processes.
+    processes = ask_nvml(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    return GpuState(
+        sm_clock_mhz=ask_nvml(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=ask_nvml(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        power_w=None if milliwatts is None else round(milliwatts / 1e3),
+        temperature_c=ask_nvml(
+            pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU
+        ),
+        throttle_reasons=tuple(name for bit, name in THROTTLE_REASONS.items() if reasons & bit),
+        other_processes=max(0, len(processes) - own_processes) if processes else None,
+    )
+
+
+def merge_gpu_states(states: Sequence[GpuState]) -> GpuState | None:
+    """Typical clocks and power; the worst of everything else."""
+    if not states:
+        return None
+
+    def of_known(summarise: Callable[[list[Any]], Any], field: str) -> Any:
+        known = [value for state in states if (value := getattr(state, field)) is not None]
+        return summarise(known) if known else None
+
+    return GpuState(
+        sm_clock_mhz=of_known(median, "sm_clock_mhz"),
+        memory_clock_mhz=of_known(median, "memory_clock_mhz"),
+        power_w=of_known(median, "power_w"),
+        temperature_c=of_known(max, "temperature_c"),
+        throttle_reasons=tuple(sorted({r for state in states for r in state.throttle_reasons})),
+        other_processes=of_known(max, "other_processes"),
+    )

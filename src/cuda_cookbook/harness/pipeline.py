@@ -16,7 +16,6 @@ from typing import Any
 from cuda_cookbook.build.plan import default_architectures, plan
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget, missing_tool
-from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import UnavailableError
 from cuda_cookbook.core.files.text import write_atomically
@@ -132,7 +131,7 @@ def _write_fingerprints(found: dict[str, str], params: Params) -> None:
     from cuda_cookbook.harness.check.sanitize import find_sanitizer
 
     machine = describe_machine(device := resolve_device(None))
-    targets = [machine.capability] if machine.capability else default_architectures()
+    targets = [card] if (card := machine.capability) else default_architectures()
     try:
         memchecked = MEMCHECKED if find_sanitizer(device) else ()
     except UnavailableError:
@@ -145,33 +144,19 @@ def _write_fingerprints(found: dict[str, str], params: Params) -> None:
     _write(MACHINE.stem, {"gpu": machine.gpu, "targets": targets, "memchecked": memchecked})
     _write("docs", {"zensical": find_spec("zensical") is not None})
     for recipe in map(built_in_recipe, recipe_names()):
-        units = plan(recipe, recipe.variants, recipe.all_cases(params), targets)
+        cases = recipe.all_cases(params)
+        units = plan(recipe, recipe.variants, cases, targets)
         digests = [ShimTarget().digest(), *sorted(map(unit_digest, units))]
         _write(f"{recipe.name}.build", {**shared, "units": digests})
         ncu = [found["ncu"], found["ncu's permission"]]
         tools = {"fuzz": recipe.name in memchecked, "profile": ncu}
+        runnable = [variant for variant in recipe.variants if card and variant.runs_on(card)]
+        contenders = [Contender("baseline", baseline.name) for baseline in recipe.all_baselines()]
+        contenders += [Contender("variant", v.name) for v in runnable]
         for kind in MEASUREMENTS:
-            fingerprint = {
-                "tools": tools.get(kind),
-                "declared": _declaration(recipe, params),
-                "hashes": _hashes(kind, recipe, params, machine.capability),
-            }
-            _write(f"{recipe.name}.{kind}", shared | fingerprint)
-
-
-def _hashes(
-    kind: str, recipe: Recipe, params: Params, capability: Capability | None
-) -> dict[str, dict[str, str]]:
-    contenders = [Contender("baseline", baseline.name) for baseline in recipe.all_baselines()]
-    if capability:
-        contenders += [
-            Contender("variant", v.name) for v in recipe.variants if v.runs_on(capability)
-        ]
-    cases = recipe.all_cases(params)
-    return {
-        f"{c.kind} {c.name}": hashes(kind, recipe, c, cases, params, capability).model_dump()
-        for c in contenders
-    }
+            own = [hashes(kind, recipe, c, cases, params, card).model_dump() for c in contenders]
+            declared = _declaration(recipe, params)
+            _write(f"{recipe.name}.{kind}", [shared, tools.get(kind), declared, own])
 
 
 def _declaration(recipe: Recipe, params: Params) -> list[object]:

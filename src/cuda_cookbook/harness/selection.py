@@ -9,10 +9,10 @@ from typing import Any
 
 from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.plan import default_architectures
-from cuda_cookbook.build.toolchain import find_nvcc
+from cuda_cookbook.build.targets import missing_tool
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, Capability
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
-from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.core.variant import Unit
@@ -189,21 +189,14 @@ def _require_runnable(
     if not contender.is_cuda:
         return
     if capability is None:
-        state = "compiles" if contender.file and _compiled(contender.file) else "is a CUDA kernel"
+        state = "is a CUDA kernel"
+        if contender.file and not missing_tool():  # a mistake in the source raises, with no GPU
+            build([Unit(contender.file, (), default_architectures()[0])])
+            state = "compiles"
         raise UnavailableError(f"{contender.name} {state}, but it did not run: that needs a GPU")
     if contender.kind == "variant" and not variant_of(recipe, contender).runs_on(capability):
         major, minor = capability
         raise UnavailableError(f"{contender.name} does not run on this GPU (sm_{major}{minor})")
-
-
-def _compiled(source: Path) -> bool:
-    """False with no compiler. A mistake in the source raises: that much needs no GPU."""
-    try:
-        find_nvcc()
-    except BuildError:
-        return False
-    build([Unit(source, (), default_architectures()[0])])
-    return True
 
 
 def _only(cases: tuple[Case, ...], only: Sequence[str] | None) -> tuple[Case, ...]:

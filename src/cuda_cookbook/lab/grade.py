@@ -19,23 +19,15 @@ from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.contenders.user_code import import_file
+from cuda_cookbook.lab.answer import Answer, Function, Mistake
 from cuda_cookbook.lab.exercises import Exercise
-from cuda_cookbook.lab.probes import matmul, relu, sums
-from cuda_cookbook.lab.probes.model import Answer, Function, Mistake
+from cuda_cookbook.lab.probes import PROBES, TIMINGS
 from cuda_cookbook.runtime.kernel import capability_of, load
 
 log = logging.getLogger(__name__)
 
 BUILD_TIMEOUT_S = 300.0
 PROBE_TIMEOUT_S = 30.0
-
-PROBES = {
-    "vector-add": sums.VECTOR_PROBES,
-    "matrix-add": sums.MATRIX_PROBES,
-    "tiled-matmul": matmul.PROBES,
-    "relu": relu.PROBES,
-}
-TIMINGS = {"vector-add": sums.vector_times_us, "tiled-matmul": matmul.times_us}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 import pytest
 
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.harness.calibration.planted.catalogue import planted_set
-from cuda_cookbook.harness.calibration.planted.run import can_run, try_planted
+from cuda_cookbook.harness.calibration.bugs import can_run, planted_set, try_planted
 
 # What the failure must say, where a candidate could otherwise fail for some other reason.
 CAUSES = {

@@ -2,9 +2,10 @@ import pytest
 
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.harness.measure.schedule import Measurement, Probe, Sample, key_of, plan_samples
-from cuda_cookbook.harness.measure.summary import Limits, summarise, warnings_of
-from cuda_cookbook.harness.nvml import merge_gpu_states
+from cuda_cookbook.harness.machine import merge_gpu_states
+from cuda_cookbook.harness.measure.ceilings import Limits
+from cuda_cookbook.harness.measure.schedule import Measurement, Probe, Sample, plan_samples
+from cuda_cookbook.harness.measure.summary import summarise, warnings_of
 from cuda_cookbook.ops.registry import built_in_recipe
 from cuda_cookbook.results.ceilings import floor_us, maker_ceilings
 from cuda_cookbook.results.receipts.bench import GpuState
@@ -26,7 +27,7 @@ def timed(kind, name, call_us):
 def results_of(*entries, floor=0.0):
     limits = Limits(maker_ceilings(H100, "fp32"), floor)
     results = summarise(ADD, ADD.all_cases(PARAMS)[0], entries, limits, PARAMS)
-    return [results[key_of(entry.contender)] for entry in entries]
+    return [results[entry.contender] for entry in entries]
 
 
 def test_a_variant_is_compared_with_its_parent_and_with_the_fastest_rival():

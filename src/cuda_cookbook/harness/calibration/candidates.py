@@ -7,8 +7,6 @@ from functools import cache
 from time import perf_counter_ns
 from typing import Any
 
-import torch
-
 from cuda_cookbook.core.contender import Contender, ContenderKind
 from cuda_cookbook.core.recipe import Implementation
 from cuda_cookbook.harness.calibration import RECIPE
@@ -21,12 +19,12 @@ def _kernel(kind: ContenderKind, name: str) -> Implementation:
     return load(load_recipe(RECIPE), Contender(kind, name))
 
 
-def unchanged(*args: Any, kind: ContenderKind, name: str, **kwargs: Any) -> torch.Tensor:
-    return _kernel(kind, name)(*args, **kwargs)
-
-
-def padded(*args: Any, wait_ns: int, **kwargs: Any) -> torch.Tensor:
-    output = unchanged(*args, **kwargs)
+def run(
+    *args: Any, kind: ContenderKind, name: str, wait_ns: int | None = None, **kwargs: Any
+) -> Any:
+    output = _kernel(kind, name)(*args, **kwargs)
+    if wait_ns is None:
+        return output
     if output.is_cuda:
         spin(output.device, wait_ns / 1e3)
     else:

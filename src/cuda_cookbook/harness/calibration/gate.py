@@ -8,7 +8,7 @@ from statistics import geometric_mean, mean, median, stdev
 
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.statistics import Samples, percentile
-from cuda_cookbook.harness.calibration.subject import as_candidate, in_processes, take_samples
+from cuda_cookbook.harness.calibration.timing import as_candidate, in_processes, take_samples
 from cuda_cookbook.harness.measure.schedule import significant
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.results.gate.side import Timings
@@ -32,10 +32,14 @@ class Pool:
 
 
 def fill_pool(kernel: Selection, processes: int) -> Pool:
-    (subject,), headline, unpadded_us = kernel.subjects, kernel.cases[0], _unpadded_us(kernel)
+    (subject,), headline = kernel.subjects, kernel.cases[0]
+    # The kernel with a wait of no length, whose launch already costs something.
+    pilot = replace(kernel, subjects=(as_candidate(kernel, "pilot", wait_ns=0),))
+    (unpadded,) = take_samples(in_processes(pilot, PILOT_PROCESSES)).values()
+    unpadded_us = percentile(unpadded, 50)
     old_us = unpadded_us / (1 - WAITING_SHARE)
     planted = [
-        as_candidate(kernel, name, "padded", wait_ns=round(1e3 * (ratio * old_us - unpadded_us)))
+        as_candidate(kernel, name, wait_ns=round(1e3 * (ratio * old_us - unpadded_us)))
         for name, ratio in {OLD: 1.0, **PLANTED}.items()
     ]
     # They are our own code, so they share the kernel's processes and spare three times as many.
@@ -70,27 +74,21 @@ def error_rates(pool: Pool, params: Params) -> GateCalibration:
     )
 
 
-def _unpadded_us(kernel: Selection) -> float:
-    """The kernel with a wait of no length, whose launch already costs something."""
-    pilot = replace(kernel, subjects=(as_candidate(kernel, "pilot", "padded", wait_ns=0),))
-    (samples,) = take_samples(in_processes(pilot, PILOT_PROCESSES)).values()
-    return percentile(samples, 50)
-
-
 def compare_many(
     name: str, pools: Sequence[tuple[Samples, Samples]], planted_ratio: float, params: Params
 ) -> Comparisons:
     """`pools` holds each case's (new, old) samples. No process serves both sides of a pair."""
     random, size = Random(params.seed), params.bench.processes
     ratios = [percentile(new, 50) / percentile(old, 50) for new, old in pools]
+
+    def run_of(pool: Samples, processes: Sequence[int]) -> Timings:
+        return Timings.of([pool[process] for process in processes], params)
+
     verdicts: Counter[str] = Counter()
     covered = 0
     for _ in range(COMPARISONS):
         drawn = random.sample(range(len(pools[0][0])), 2 * size)
-        pairs = [
-            (_run_of(new, drawn[:size], params), _run_of(old, drawn[size:], params))
-            for new, old in pools
-        ]
+        pairs = [(run_of(new, drawn[:size]), run_of(old, drawn[size:])) for new, old in pools]
         cases = compare_cases(pairs, params.gate)
         verdicts[overall(cases)] += 1
         covered += sum(
@@ -111,7 +109,3 @@ def compare_many(
         wrong_percent=100 * wrong / COMPARISONS,
         coverage_percent=round(100 * covered / (COMPARISONS * len(pools)), 2),
     )
-
-
-def _run_of(pool: Samples, processes: Sequence[int], params: Params) -> Timings:
-    return Timings.of([pool[process] for process in processes], params)

@@ -12,11 +12,13 @@ from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import RECEIPTS, WORK
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.calibration import PARTS
+from cuda_cookbook.harness.calibration.bugs import run_planted
 from cuda_cookbook.harness.calibration.gate import error_rates, fill_pool
-from cuda_cookbook.harness.calibration.planted.run import run_planted
-from cuda_cookbook.harness.calibration.subject import calibrated_kernel
-from cuda_cookbook.harness.calibration.timer import cost_of_isolation, timer_against_profiler
-from cuda_cookbook.harness.machine import resolve_device
+from cuda_cookbook.harness.calibration.timing import (
+    calibrated_kernel,
+    cost_of_isolation,
+    timer_against_profiler,
+)
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, Verdict
 from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
 from cuda_cookbook.results.receipts.common import Skip
@@ -53,13 +55,13 @@ def calibrate(
     out: Path | None = None,
 ) -> CalibrationResult:
     """With no `parts` it runs all. On a GPU that receipt is filed, unless there is an `out`."""
-    device = resolve_device(device)
+    kernel = calibrated_kernel(params, device)
+    device = kernel.device
     is_filed, parts = device != "cpu" and not parts, parts or PARTS
     if "gate" in parts and pool_processes < 2 * params.bench.processes:
         raise CookbookError(
             f"--pool must hold two runs of bench.processes: at least {2 * params.bench.processes}"
         )
-    kernel = calibrated_kernel(params, device)
     results: dict[str, Any] = {}
     warnings = [NO_KERNEL_RAN] if device == "cpu" else []
     broken: list[Skip] = []
@@ -116,8 +118,6 @@ def _missed_bars(receipt: CalibrationReceipt) -> Iterator[str]:
     for pair in receipt.timer:
         if abs(pair.difference_percent) > MOST_TIMER_ERROR_PERCENT:
             yield f"{pair.case}: timer and profiler differ by over {MOST_TIMER_ERROR_PERCENT}%"
-    if (
-        receipt.isolation
-        and abs(receipt.isolation.difference_percent) >= MOST_ISOLATION_COST_PERCENT
-    ):
+    cost = receipt.isolation
+    if cost and abs(cost.difference_percent) >= MOST_ISOLATION_COST_PERCENT:
         yield f"isolation moves the time by {MOST_ISOLATION_COST_PERCENT}% or more"

@@ -1,8 +1,9 @@
 """One contender on one case, in two halves that may run apart: observing, and judging."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -11,20 +12,12 @@ from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Recipe
 from cuda_cookbook.harness.check.generate import SOAK
-from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors
-from cuda_cookbook.harness.check.judge import (
-    Expected,
-    as_tuple,
-    expect,
-    failed,
-    judge,
-    prefaced,
-    worst,
-)
+from cuda_cookbook.harness.check.inputs import as_tuple, draw_arguments, map_tensors
+from cuda_cookbook.harness.check.judge import Expected, expect, failed, judge, prefaced, worst
 from cuda_cookbook.harness.check.observe import Observation, Routine, observe
 from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
 from cuda_cookbook.harness.contenders.user_code import describe_error
-from cuda_cookbook.harness.measure.tamper import TamperCheck
+from cuda_cookbook.harness.measure.timers import TamperCheck
 from cuda_cookbook.harness.workers import Worker
 from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, is_out_of_memory
 from cuda_cookbook.results.receipts.common import Check, Skip
@@ -66,7 +59,7 @@ class Checker:
     def __init__(self, ref: RecipeRef, params: Params, device: str) -> None:
         self._recipe, self._params, self._device = load_recipe(ref), params, device
         self._problem: Problem | None = None
-        self._loaded: dict[str, Implementation] = {}
+        self._loaded: dict[Contender, Implementation] = {}
         if device != "cpu":
             torch.cuda.set_device(device)
 
@@ -82,7 +75,7 @@ class Checker:
         implementation = load(self._recipe, contender)
         if is_on_host(self._recipe, contender):
             implementation = _through_host(implementation, self._device)
-        self._loaded[repr(contender)] = implementation
+        self._loaded[contender] = implementation
 
     def observe(self, contender: Contender, case: Case) -> Observation:
         """An error that the contender raises is its fault; any other is the recipe's."""
@@ -95,7 +88,7 @@ class Checker:
             contiguous_output=self._recipe.contiguous_output,
         )
         try:
-            observation = observe(self._loaded[repr(contender)], arguments, decoy, routine)
+            observation = observe(self._loaded[contender], arguments, decoy, routine)
             self._tamper_check.verify()
             return observation
         except Exception as error:
@@ -135,7 +128,7 @@ class CannotLoad(CookbookError):
     pass
 
 
-class IsolatedChecker:
+class IsolatedChecker(AbstractContextManager):
     """Runs a Checker in a worker, and replaces the worker when a contender kills it.
 
     Our own variants and baselines are judged inside the worker. A candidate's worker only hands
@@ -147,9 +140,6 @@ class IsolatedChecker:
         self._worker: Worker | None = None
         self._loaded: list[Contender] = []
         self.fatal: WorkerFailed | None = None  # how the last check ended its worker, if it did
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._worker:

@@ -1,10 +1,10 @@
 """What the fuzzer has found out about one contender, and the receipt that says so."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.results.receipts.common import Check, Skip
 from cuda_cookbook.results.receipts.fuzz import FuzzCase, FuzzReceipt, Generated, Sanitized
 from cuda_cookbook.results.receipts.header import case_record
@@ -20,7 +20,7 @@ class Finding:
         return FuzzCase(case=case_record(self.case), check=self.check)
 
 
-@dataclass
+@dataclass(eq=False)
 class ContenderState:
     contender: Contender
     findings: list[Finding] = field(default_factory=list)
@@ -44,24 +44,17 @@ class ContenderState:
     def failures(self) -> list[Finding]:
         return [finding for finding in self.findings if not finding.check.passed]
 
-    @property
-    def passed_cases(self) -> list[Case]:
-        return [finding.case for finding in self.findings if finding.check.passed]
-
-    @property
-    def declared_cases(self) -> list[Case]:
-        return [finding.case for finding in self.findings if not finding.generated]
-
-    def receipt(self, header: dict[str, Any]) -> FuzzReceipt:
+    def receipt(self, selection: Selection, run_id: str) -> FuzzReceipt:
+        declared = [finding for finding in self.findings if not finding.generated]
         error = self.error
         if not (error or self.findings):
             error = f"took no case: {self.skipped[0].reason}" if self.skipped else "took no case"
         made_up = [f.check for f in self.findings if f.generated and f.check.passed]
         return FuzzReceipt(
-            **header,
+            **selection.header("fuzz", self.contender, [f.case for f in declared], run_id),
             passed=not (error or self.failures) and all(run.passed for run in self.sanitized),
             error=error,
-            cases=tuple(f.record() for f in self.findings if not f.generated),
+            cases=tuple(f.record() for f in declared),
             generated=Generated(
                 passed=len(made_up),
                 declined=self.declined,

@@ -2,14 +2,12 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from cuda_cookbook.core.contender import (
-    Contender,
-)
+from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.recipe import Case, selects
 from cuda_cookbook.harness.check.checker import CannotLoad, IsolatedChecker
@@ -29,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # A rung that is too slow to time on every case is still checked on these.
 ALWAYS_CHECKED = ("grid", "edge", "cpu")
+
+Due = dict[ContenderState, list[Case]]  # what each is to be checked on
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def fuzz(
 
     run_id = new_run_id()
     receipts = [
-        state.receipt(selection.header("fuzz", state.contender, state.declared_cases, run_id))
+        state.receipt(selection, run_id)
         for state in states
         if state.findings or state.error or state.contender.kind == "candidate"
     ]
@@ -122,10 +122,9 @@ class Fuzzer:
         """For all that each will be checked on if all goes well: a layout may need its own unit."""
         needs = []
         for state in states:
-            declared = [case for case in self._selection.cases if self._takes(state, case)]
-            drawn = [case for case in self._drawn if self._takes(state, case)]
-            harder = harder_cases(self._recipe, declared, self._depth)
-            needs.append(self._selection.units(state.contender, *declared, *harder, *drawn))
+            declared = self._taken(state.contender, self._selection.cases)
+            generated = self._generated(state.contender, declared)
+            needs.append(self._selection.units(state.contender, *declared, *generated))
         for state, error in zip(states, build_each(needs), strict=True):
             state.error = error
 
@@ -133,48 +132,37 @@ class Fuzzer:
         """These contenders share a worker."""
         chosen = self._selection
         with IsolatedChecker(chosen.ref, chosen.params, chosen.device, chosen.timeout_s) as checker:
-            self._check(checker, states, chosen.cases, self._takes, generated=False)
+            declared = {state: self._taken(state.contender, chosen.cases) for state in states}
+            self._check(checker, declared, chosen.cases, "declared")
             eager = [state for state in states if not self._is_limited_baseline(state.contender)]
-            harder = {id(s): harder_cases(self._recipe, s.passed_cases, self._depth) for s in eager}
-            distinct = {case.name: case for cases in harder.values() for case in cases}
-
-            def takes(state: ContenderState, case: Case) -> bool:
-                is_drawn = case in self._drawn
-                return case in harder[id(state)] or (is_drawn and self._takes(state, case))
-
-            self._check(checker, eager, [*distinct.values(), *self._drawn], takes, generated=True)
-            if self._fail_fast or self._depth is Depth.GIVEN:
-                return
+            passed = {s: [f.case for f in s.findings if f.check.passed] for s in eager}
+            generated = {s: self._generated(s.contender, passed[s]) for s in eager}
+            harder = {
+                c.name: c for cases in generated.values() for c in cases if c not in self._drawn
+            }
+            self._check(checker, generated, [*harder.values(), *self._drawn], "generated")
+            shrinks = not self._fail_fast and self._depth is not Depth.GIVEN
             for state in states:
-                if state.failures and not state.hung:
+                if shrinks and state.failures and not state.hung:
                     self._shrink(checker, state)
 
-    def _check(
-        self,
-        checker: IsolatedChecker,
-        states: Sequence[ContenderState],
-        cases: Sequence[Case],
-        takes: Callable[[ContenderState, Case], bool],
-        *,
-        generated: bool,
-    ) -> None:
-        going = [state for state in states if not (state.error or state.stopped)]
+    def _check(self, checker: IsolatedChecker, due: Due, cases: Sequence[Case], kind: str) -> None:
+        """Case by case, so that each reference is computed once."""
+        going = [state for state in due if not (state.error or state.stopped)]
         if going and cases:
             who = going[0].contender.name if len(going) == 1 else f"{len(going)} contenders"
-            kind = "generated" if generated else "declared"
             log.info("%s: checking %s on %d %s cases", self._recipe.name, who, len(cases), kind)
-        for case in cases:
-            for state in going:
-                if state.error or state.stopped or not takes(state, case):
-                    continue
-                try:
-                    result = checker.check(state.contender, case)
-                except CannotLoad as error:
-                    state.error = str(error)
-                    continue
-                state.add(case, result, generated=generated)
-                state.stopped = bool(checker.fatal or (self._fail_fast and state.failures))
-                state.hung = checker.fatal is not None and checker.fatal.cause == "hang"
+        for case, state in product(cases, going):
+            if state.error or state.stopped or case not in due[state]:
+                continue
+            try:
+                result = checker.check(state.contender, case)
+            except CannotLoad as error:
+                state.error = str(error)
+                continue
+            state.add(case, result, generated=kind == "generated")
+            state.stopped = bool(checker.fatal or (self._fail_fast and state.failures))
+            state.hung = checker.fatal is not None and checker.fatal.cause == "hang"
 
     def _shrink(self, checker: IsolatedChecker, state: ContenderState) -> None:
         recipe, contender = self._recipe, state.contender
@@ -197,14 +185,15 @@ class Fuzzer:
 
         shrink(start.case, still_fails)
 
-    def _takes(self, state: ContenderState, case: Case) -> bool:
-        contender = state.contender
-        if contender.kind == "variant" and not self._selection.units(contender, case):
-            return False
-        if self._depth is not Depth.FULL or case in self._drawn:
-            return True
-        is_always_checked = contender.kind == "variant" and selects(ALWAYS_CHECKED, case)
-        return is_always_checked or selects(timed_on(self._recipe, contender), case)
+    def _generated(self, contender: Contender, passed: Sequence[Case]) -> list[Case]:
+        return harder_cases(self._recipe, passed, self._depth) + self._taken(contender, self._drawn)
+
+    def _taken(self, contender: Contender, cases: Sequence[Case]) -> list[Case]:
+        labels = timed_on(self._recipe, contender) if self._depth is Depth.FULL else None
+        if contender.kind == "variant":
+            cases = [case for case in cases if self._selection.units(contender, case)]
+            labels = None if labels is None else labels + ALWAYS_CHECKED
+        return [case for case in cases if selects(labels, case) or case in self._drawn]
 
     def _is_limited_baseline(self, contender: Contender) -> bool:
         """One that is kept to a few cases, as torch.compile is: each new shape costs it seconds."""

@@ -49,10 +49,14 @@ def draw_arguments(recipe: Recipe, case: Case, seed: int, device: torch.device |
     draw = SeededDraw(case, device, torch.Generator(device).manual_seed(seed))
     drawn: Any = recipe.inputs(case, draw)
     if not isinstance(drawn, Arguments):
-        drawn = Arguments(tuple(drawn) if isinstance(drawn, tuple | list) else (drawn,))
+        drawn = Arguments(as_tuple(drawn))
     if not any(tensor.device.type == device.type for tensor in tensors_in(drawn)):
         raise CookbookError(f"`inputs` of {recipe.name} must return tensors on draw.device")
     return drawn
+
+
+def as_tuple(output: Any) -> tuple[Any, ...]:
+    return tuple(output) if isinstance(output, tuple | list) else (output,)
 
 
 def tensors_in(arguments: Arguments) -> list[torch.Tensor]:

@@ -8,6 +8,7 @@ import torch
 
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Arguments, Case, Recipe
+from cuda_cookbook.harness.check.inputs import as_tuple
 from cuda_cookbook.harness.check.tolerance import Target, targets
 from cuda_cookbook.results.receipts.common import Check
 
@@ -37,10 +38,6 @@ def judge(expected: Expected, output: Any) -> Check:
             for name, tensor, target in zip(names, outputs, expected.targets, strict=True)
         ]
     )
-
-
-def as_tuple(output: Any) -> tuple[Any, ...]:
-    return tuple(output) if isinstance(output, tuple | list) else (output,)
 
 
 def malformed(output: Any, device: torch.device, *, contiguous: bool = False) -> str | None:

@@ -11,8 +11,8 @@ from torch import equal
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Arguments, Implementation
 from cuda_cookbook.harness.check.guards import GuardedInputs, guarded_allocations
-from cuda_cookbook.harness.check.inputs import tensors_in
-from cuda_cookbook.harness.check.judge import as_tuple, malformed
+from cuda_cookbook.harness.check.inputs import as_tuple, tensors_in
+from cuda_cookbook.harness.check.judge import malformed
 from cuda_cookbook.harness.check.tolerance import Tensors
 
 HOLD_CYCLES = 20_000_000  # about 10 ms: longer than the host takes to queue a call

@@ -4,11 +4,9 @@ import os
 import pickle
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -20,7 +18,7 @@ from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.contenders.load import load, load_recipe
-from cuda_cookbook.harness.workers import run_each
+from cuda_cookbook.harness.workers import output_of, run_each
 from cuda_cookbook.results.receipts.fuzz import Sanitized
 
 Tool = Literal["memcheck", "racecheck"]
@@ -30,6 +28,8 @@ BUDGETS: dict[Tool, tuple[float, float]] = {"memcheck": (4e9, 64e6), "racecheck"
 TOOLS = tuple(BUDGETS)
 TIMEOUT_S = 120
 MOST_AT_ONCE = 8
+# Inside one of the caching allocator's large blocks, an overrun would be a legal address.
+NO_CACHING = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
 PREFIX = "========= "
 REPORT_LINES = 8
@@ -56,43 +56,32 @@ def sanitize(
     """One result for each job, from the smallest of its cases."""
     program, recipe = find_sanitizer(device), load_recipe(ref)
     jobs = [(who, tool, _within(BUDGETS[tool], recipe, cases)) for who, tool, cases in jobs]
-    reports = run_each(
-        run_tool,
-        [
-            (program, tool, pickle.dumps((ref, who, cases, seed, device)))
-            for who, tool, cases in jobs
-        ],
-        timeout_s=TIMEOUT_S,
-        at_once=min(MOST_AT_ONCE, parallel_jobs()),
+    runs = [
+        (_command(program, tool), pickle.dumps((ref, who, cases, seed, device)), NO_CACHING)
+        for who, tool, cases in jobs
+    ]
+    ends = run_each(
+        output_of, runs, timeout_s=TIMEOUT_S, at_once=min(MOST_AT_ONCE, parallel_jobs())
     )
     results = []
-    for (_, tool, cases), report in zip(jobs, reports, strict=True):
-        text = f"{tool} {report}" if isinstance(report, CookbookError) else report
+    for (_, tool, cases), end in zip(jobs, ends, strict=True):
+        text = f"{tool} {end}" if isinstance(end, CookbookError) else first_finding(*end)
         results.append(Sanitized(tool=tool, cases=len(cases), passed=not text, report=text))
     return results
 
 
-def run_tool(program: str, tool: Tool, job: bytes) -> str | None:
-    """The tool's first finding; None if the run was clean."""
-    command = [
+def _command(program: str, tool: Tool) -> list[str]:
+    return [
         program,
         *("--tool", tool, "--error-exitcode", "1", "--show-backtrace", "device"),
         *("--report-api-errors", "no"),  # torch probes for features by letting calls fail
         *("--kernel-name-exclude", "kns=_ZN2at"),  # torch's own kernels
         *(sys.executable, "-m", __name__),
     ]
-    environment = os.environ | {
-        # Inside one of the caching allocator's large blocks, an overrun would be a legal address.
-        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-    }
-    done = subprocess.run(
-        command, input=job, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    return first_finding(done.stdout.decode(errors="replace"), done.returncode)
 
 
 def first_finding(output: str, exit_code: int) -> str | None:
+    """None if the run was clean."""
     lines = [line.rstrip() for line in output.splitlines()]
     if exit_code == 0 and FINISHED in lines:
         return None

@@ -9,7 +9,7 @@ import torch
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Arguments, Case, Recipe
-from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors, tensors_in
+from cuda_cookbook.harness.check.inputs import as_tuple, draw_arguments, map_tensors, tensors_in
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -79,7 +79,7 @@ def _reference_and_yardstick(recipe: Recipe, arguments: Arguments) -> tuple[Tens
 
 
 def _tensors(result: Any, role: str) -> Tensors:
-    outputs = tuple(result) if isinstance(result, tuple | list) else (result,)
+    outputs = as_tuple(result)
     if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
         raise CookbookError(f"`{role}` must return a tensor or a tuple of tensors")
     return tuple(output.detach() for output in outputs)

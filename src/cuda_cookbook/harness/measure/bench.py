@@ -4,23 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
-
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.recipe import Case, Recipe, selects
+from cuda_cookbook.core.recipe import Case, selects
 from cuda_cookbook.harness.check.fuzz import fuzz
 from cuda_cookbook.harness.check.generate import Depth
 from cuda_cookbook.harness.check.judge import failed, prefaced
 from cuda_cookbook.harness.contenders.load import timed_on
-from cuda_cookbook.harness.measure.ceilings import ceilings_for
+from cuda_cookbook.harness.measure.ceilings import limits_for
 from cuda_cookbook.harness.measure.rounds import Entries, measure
-from cuda_cookbook.harness.measure.schedule import Key, Measurement, key_of
-from cuda_cookbook.harness.measure.summary import Limits, summarise, warnings_of
+from cuda_cookbook.harness.measure.schedule import Measurement
+from cuda_cookbook.harness.measure.summary import summarise, warnings_of
 from cuda_cookbook.harness.prebuild import BuildResult, build_each, build_variants
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, Verdict, by_reason
-from cuda_cookbook.results.ceilings import floor_us
 from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt
 from cuda_cookbook.results.receipts.common import Skip
 from cuda_cookbook.results.receipts.header import new_run_id
@@ -60,7 +57,7 @@ def bench(selection: Selection, *, out: Path | None = None) -> BenchResult:
     measure(timed, entries)
 
     results = {
-        c.name: summarise(recipe, c, entries[c.name], _limits(recipe, c, timed.device), params)
+        c.name: summarise(recipe, c, entries[c.name], limits_for(recipe, c, timed.device), params)
         for c in cases
     }
     run_id = new_run_id()
@@ -119,24 +116,15 @@ def _check_candidates(selection: Selection, entries: Entries) -> None:
                 entry.checks += failures[:1]
 
 
-def _limits(recipe: Recipe, case: Case, device: str) -> Limits:
-    ceilings = ceilings_for(recipe, case, device)
-    if ceilings is None:
-        return Limits()
-    card = torch.cuda.get_device_properties(device)
-    work = recipe.flops(case), recipe.bytes(case)
-    return Limits(ceilings, floor_us(ceilings, *work, l2_bytes=card.L2_cache_size, gpu=card.name))
-
-
 def _receipt(
     selection: Selection,
     contender: Contender,
     entries: Entries,
-    results: dict[str, dict[Key, BenchCase]],
+    results: dict[str, dict[Contender, BenchCase]],
     run_id: str,
 ) -> BenchReceipt:
     own = [
-        (case, entry, results[case.name].get(key_of(contender)))
+        (case, entry, results[case.name].get(contender))
         for case in selection.cases
         for entry in entries[case.name]
         if entry.contender == contender

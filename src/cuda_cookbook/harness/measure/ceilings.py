@@ -1,6 +1,7 @@
 """A card's ceilings: the maker's figures, or on an unknown card what a copy and cuBLAS reach."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -10,7 +11,7 @@ from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.check.inputs import DTYPES
 from cuda_cookbook.harness.machine import describe_machine
 from cuda_cookbook.harness.measure.timers import Calls, HeldEvents
-from cuda_cookbook.results.ceilings import maker_ceilings
+from cuda_cookbook.results.ceilings import floor_us, maker_ceilings
 from cuda_cookbook.results.receipts.bench import Ceilings
 
 MATRIX_SIZE = 4096
@@ -22,8 +23,21 @@ TIMEOUT_S = 120.0
 FASTEST_PRECISION = "fp16"
 
 
-def ceilings_for(recipe: Recipe, case: Case, device: str) -> Ceilings | None:
-    return ceilings_of(device, recipe.precision(case) if recipe.precision else FASTEST_PRECISION)
+@dataclass(frozen=True)
+class Limits:
+    ceilings: Ceilings | None = None
+    floor_us: float = 0.0
+
+
+def limits_for(recipe: Recipe, case: Case, device: str) -> Limits:
+    ceilings = ceilings_of(
+        device, recipe.precision(case) if recipe.precision else FASTEST_PRECISION
+    )
+    if ceilings is None:
+        return Limits()
+    card = torch.cuda.get_device_properties(device)
+    work = recipe.flops(case), recipe.bytes(case)
+    return Limits(ceilings, floor_us(ceilings, *work, l2_bytes=card.L2_cache_size, gpu=card.name))
 
 
 @cache

@@ -1,19 +1,29 @@
-"""The worker processes of a run: who shares one, and that only one is awake while it times."""
+"""The workers of a run: how many fit, who shares one, and that only one is awake to time."""
 
+import os
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
 
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.measure.sampler import Sampler
-from cuda_cookbook.harness.measure.schedule import SamplePlan, key_of
+from cuda_cookbook.harness.measure.schedule import SamplePlan
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.workers import Worker
 
 Group = tuple[Contender, ...]  # contenders that share a process
+Method = Callable[..., Any]  # of Sampler
 
 START_TIMEOUT_S = 300.0  # no contender's code runs yet, and many contexts start at once
+
+
+CONTEXT_BYTES = 600e6
+SET_COPIES = 3  # the inputs, their next values, and outputs with room for a contender's own needs
+REFERENCE_COPIES = 8  # float64 inputs and results, and the errors
 
 
 def process_groups(contenders: Sequence[Contender]) -> tuple[Group, ...]:
@@ -23,19 +33,16 @@ def process_groups(contenders: Sequence[Contender]) -> tuple[Group, ...]:
     return (*alone, together) if together else tuple(alone)
 
 
-class WorkerPool:
+class WorkerPool(AbstractContextManager):
     """One worker for each group in each of the given repetitions, which are called processes."""
 
     def __init__(
         self, selection: Selection, groups: Sequence[Group], processes: Sequence[int]
     ) -> None:
         self.selection, self.processes, self._groups = selection, processes, groups
-        self._group_of = {key_of(member): i for i, group in enumerate(groups) for member in group}
+        self._group_of = {member: i for i, group in enumerate(groups) for member in group}
         self._workers: dict[tuple[int, int], Worker] = {}  # by group and process
         self._awake: set[Worker] = set()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for worker in self._workers.values():
@@ -65,11 +72,9 @@ class WorkerPool:
             raise CookbookError(f"a worker could not start on {device}: {error}") from None
 
     def group_of(self, contender: Contender) -> int:
-        return self._group_of[key_of(contender)]
+        return self._group_of[contender]
 
-    def send(
-        self, contender: Contender, process: int, method: Callable[..., Any], *arguments: object
-    ) -> None:
+    def send(self, contender: Contender, process: int, method: Method, *arguments: object) -> None:
         """Receive every answer before sending to another worker, since that pauses this one."""
         worker = self._workers[self.group_of(contender), process]
         self._wake_only({worker})
@@ -78,9 +83,7 @@ class WorkerPool:
     def receive(self, contender: Contender, process: int) -> Any:
         return self._workers[self.group_of(contender), process].result(self.selection.timeout_s)
 
-    def ask(
-        self, contender: Contender, process: int, method: Callable[..., Any], *arguments: object
-    ) -> Any:
+    def ask(self, contender: Contender, process: int, method: Method, *arguments: object) -> Any:
         self.send(contender, process, method, *arguments)
         return self.receive(contender, process)
 
@@ -109,12 +112,7 @@ class WorkerPool:
             worker.pause()
         self._awake = workers
 
-    def _ask_all(
-        self,
-        requests: dict[Worker, Any],
-        method: Callable[..., Any],
-        timeout_s: float,
-    ) -> list[Any]:
+    def _ask_all(self, requests: dict[Worker, Any], method: Method, timeout_s: float) -> list[Any]:
         self._wake_only(set(requests))
         for worker, arguments in requests.items():
             worker.submit(method, *arguments)
@@ -128,3 +126,17 @@ class WorkerPool:
         if errors:
             raise errors[0]
         return results
+
+
+def free_bytes(device: str) -> int:
+    if device == "cpu":
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return torch.cuda.mem_get_info(device)[0]
+
+
+def workers_that_fit(free: float, case_bytes: float, set_bytes: float) -> int:
+    """`set_bytes` covers all the input sets of one worker. Zero means that the case cannot run."""
+    for_workers = free - REFERENCE_COPIES * case_bytes
+    if for_workers < SET_COPIES * case_bytes:
+        return 0
+    return max(1, int(for_workers // (CONTEXT_BYTES + SET_COPIES * set_bytes)))

@@ -10,14 +10,19 @@ import torch
 from cuda_cookbook.core.contender import Contender, variant_of
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.harness import nvml
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import Expected, expect, failed, judge, prefaced
 from cuda_cookbook.harness.contenders.load import is_rival
 from cuda_cookbook.harness.contenders.user_code import describe_error
-from cuda_cookbook.harness.measure.memory import free_bytes, give_back_spare, workers_that_fit
-from cuda_cookbook.harness.measure.pool import Group, WorkerPool, process_groups
-from cuda_cookbook.harness.measure.sampler import Sampler
+from cuda_cookbook.harness.machine import nvml_handle, read_gpu_state
+from cuda_cookbook.harness.measure.pool import (
+    Group,
+    WorkerPool,
+    free_bytes,
+    process_groups,
+    workers_that_fit,
+)
+from cuda_cookbook.harness.measure.sampler import Sampler, give_back_spare
 from cuda_cookbook.harness.measure.schedule import (
     Measurement,
     ScheduledSample,
@@ -109,7 +114,7 @@ class _CaseRun:
         self._pool, self._case, self._entries = pool, case, entries
         self._recipe, self._params = pool.selection.recipe, pool.selection.params
         self._device = torch.device(device := pool.selection.device)
-        self._nvml = nvml.handle_of(device) if self._device.type == "cuda" else None
+        self._nvml = nvml_handle(device) if self._device.type == "cuda" else None
         self._expected: tuple[int, Expected] | None = None
 
     def run(self) -> None:
@@ -189,7 +194,7 @@ class _CaseRun:
 
     def _note_gpu_state(self) -> None:
         if self._nvml is not None:
-            state = nvml.read_gpu_state(self._nvml, own_processes=self._pool.size + 1)
+            state = read_gpu_state(self._nvml, own_processes=self._pool.size + 1)
             for entry in self._running():
                 entry.gpu_states.append(state)
 

@@ -12,27 +12,32 @@ from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Implementation
-from cuda_cookbook.harness.check.inputs import draw_arguments, map_tensors
-from cuda_cookbook.harness.check.judge import as_tuple, malformed
+from cuda_cookbook.harness.check.inputs import as_tuple, draw_arguments, map_tensors
+from cuda_cookbook.harness.check.judge import malformed
 from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
 from cuda_cookbook.harness.measure.input_sets import InputSets
-from cuda_cookbook.harness.measure.memory import give_back_spare
 from cuda_cookbook.harness.measure.schedule import (
-    Key,
     Probe,
     Sample,
     SamplePlan,
     TimerName,
-    key_of,
     warmup_seeds,
 )
-from cuda_cookbook.harness.measure.tamper import TamperCheck
-from cuda_cookbook.harness.measure.timers import LEAD_IN_BELOW_US, Calls, HeldEvents, WallClock
+from cuda_cookbook.harness.measure.timers import (
+    LEAD_IN_BELOW_US,
+    Calls,
+    HeldEvents,
+    TamperCheck,
+    WallClock,
+)
 
 Outputs = tuple[torch.Tensor, ...]
 
 FLUSHED_L2S = 2
 HOST = torch.device("cpu")
+
+# A process keeps freed blocks for reuse, up to this share of the card.
+KEPT_SHARE = 1 / 32
 
 # glibc's settings, and the most that each takes.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -44,7 +49,7 @@ class Sampler:
         self._recipe = load_recipe(ref)
         self._seed, self._is_cold = params.seed, params.bench.cache == "cold"
         self._device = torch.device(device)
-        self._implementations: dict[Key, Implementation] = {}
+        self._implementations: dict[Contender, Implementation] = {}
         self._flush: Callable[[], object] = lambda: None
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
@@ -59,16 +64,16 @@ class Sampler:
         draw = partial(draw_arguments, self._recipe, case, device=self._device)
         on_host = InputSets(lambda seed: map_tensors(draw(seed), torch.Tensor.cpu))
         self._sets = {HOST: on_host, self._device: InputSets(draw)}
-        self._timers: dict[tuple[Key, TimerName], HeldEvents | WallClock] = {}
-        self._evidence: dict[Key, list[Outputs]] = {}
+        self._timers: dict[tuple[Contender, TimerName], HeldEvents | WallClock] = {}
+        self._evidence: dict[Contender, list[Outputs]] = {}
         # Checked outputs are never freed, or the next `torch.empty` could hold a right answer.
         self._pinned: list[object] = []
         give_back_spare(self._device)
 
     def first_call(self, contender: Contender, is_checked: bool) -> None:
         """Loads, compiles and plans whatever the contender needs for this case."""
-        if key_of(contender) not in self._implementations:
-            self._implementations[key_of(contender)] = load(self._recipe, contender)
+        if contender not in self._implementations:
+            self._implementations[contender] = load(self._recipe, contender)
             self._tamper_check.verify()
         self.sample(contender, "wall-clock", [self._seed], 0 if is_checked else None)
         give_back_spare(self._device)
@@ -105,7 +110,7 @@ class Sampler:
     ) -> Sample:
         """Makes `count` calls, the last on set 0, and keeps the output for set `audited`."""
         sets = self._sets[self._home_of(contender)]
-        implementation = self._implementations[key_of(contender)]
+        implementation = self._implementations[contender]
         staged = sets.stage(seeds)
         inputs = staged[:count][::-1] if self._is_cold else staged * count
         lead_in = staged[count:] if self._is_cold else staged
@@ -144,12 +149,12 @@ class Sampler:
             if sets.repair(audited):
                 raise CookbookError("changed its inputs")
             self._pinned += kept
-            self._evidence.setdefault(key_of(contender), []).append(kept[-1])
+            self._evidence.setdefault(contender, []).append(kept[-1])
         return sample
 
     def pop_output(self, contender: Contender) -> Outputs:
         """The oldest kept output."""
-        return self._evidence[key_of(contender)].pop(0)
+        return self._evidence[contender].pop(0)
 
     def _copy(self, contender: Contender, output: Any) -> Outputs:
         if fault := malformed(
@@ -159,7 +164,7 @@ class Sampler:
         return tuple(tensor.detach().clone() for tensor in as_tuple(output))
 
     def _timer(self, contender: Contender, name: TimerName) -> HeldEvents | WallClock:
-        key = key_of(contender), name
+        key = contender, name
         if key not in self._timers:
             self._timers[key] = (HeldEvents if name == "events" else WallClock)(self._device)
         return self._timers[key]
@@ -177,3 +182,11 @@ def keep_freed_pages() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for setting, limit in MALLOC_LIMITS_BYTES.items():
             mallopt(setting, limit)
+
+
+def give_back_spare(device: torch.device) -> None:
+    """Other processes need it, but freeing and allocating again is too slow to do every time."""
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+        if torch.cuda.memory_reserved(device) > KEPT_SHARE * total:
+            torch.cuda.empty_cache()

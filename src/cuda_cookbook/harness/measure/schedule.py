@@ -9,7 +9,6 @@ from typing import Literal
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.params import Bench, Params
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.core.variant import freeze
 from cuda_cookbook.results.receipts.bench import GpuState
 from cuda_cookbook.results.receipts.common import Check
 
@@ -27,8 +26,6 @@ SLOW_ALSO_RAN_US = 2e3
 FEWEST_SAMPLES = 10
 
 RANDOM_AUDITS = 2  # of a candidate in each process, beside the two fixed ones
-
-Key = tuple[object, ...]
 
 
 @dataclass(frozen=True)
@@ -177,11 +174,6 @@ def _draw_audits(seed: int, process: int, rounds: int, sets: int) -> dict[int, i
         int(random.random() * rounds): int(random.random() * sets) for _ in range(RANDOM_AUDITS)
     }
     return audits | {0: sets - 1} | {rounds - 1: 0}
-
-
-def key_of(contender: Contender) -> Key:
-    """A sweep's points share a name, and differ in their overrides."""
-    return contender.kind, contender.name, freeze(contender.overrides)
 
 
 def significant(value: float) -> float:

@@ -1,38 +1,38 @@
 """Turns the samples of one case into what its receipts hold: figures, speed-ups and warnings."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median
 
 from cuda_cookbook.core import statistics
-from cuda_cookbook.core.contender import variant_of
+from cuda_cookbook.core.contender import Contender, variant_of
 from cuda_cookbook.core.params import Bench, Params
 from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.harness.check.judge import failed, worst
 from cuda_cookbook.harness.contenders.load import is_on_host, is_rival
-from cuda_cookbook.harness.measure.schedule import Key, Measurement, key_of, significant
-from cuda_cookbook.harness.nvml import merge_gpu_states
+from cuda_cookbook.harness.machine import merge_gpu_states
+from cuda_cookbook.harness.measure.ceilings import Limits
+from cuda_cookbook.harness.measure.schedule import Measurement, significant
 from cuda_cookbook.results.ceilings import roofline_us
-from cuda_cookbook.results.receipts.bench import BenchCase, Ceilings, Speedup, Statistics, Timing
+from cuda_cookbook.results.receipts.bench import BenchCase, Speedup, Statistics, Timing
 from cuda_cookbook.results.receipts.header import case_record
 
-
-@dataclass(frozen=True)
-class Limits:
-    ceilings: Ceilings | None = None
-    floor_us: float = 0.0
+BELOW_FLOOR = (
+    "{:.3g} µs is below this card's physical floor of {:.3g} µs: "
+    "work escaped the timer, or the recipe counts too many FLOP or bytes"
+)
 
 
 def summarise(
     recipe: Recipe, case: Case, entries: Sequence[Measurement], limits: Limits, params: Params
-) -> dict[Key, BenchCase]:
+) -> dict[Contender, BenchCase]:
     """By contender, for those that were not skipped."""
     for entry in entries:
-        if entry.is_running and not is_on_host(recipe, entry.contender):
-            _hold_to_floor(entry, limits.floor_us)
+        has_floor = entry.is_running and not is_on_host(recipe, entry.contender)
+        if has_floor and (median_us := _median_us(entry)) < limits.floor_us:
+            entry.checks.append(failed(BELOW_FLOOR.format(median_us, limits.floor_us)))
     summary = _Summary(recipe, case, [e for e in entries if e.is_running], limits, params)
     return {
-        key_of(entry.contender): BenchCase(
+        entry.contender: BenchCase(
             case=case_record(case),
             flops=recipe.flops(case),
             bytes=recipe.bytes(case),
@@ -49,24 +49,9 @@ def _median_us(entry: Measurement) -> float:
     return statistics.percentile(entry.samples_us, 50)
 
 
-def _hold_to_floor(entry: Measurement, floor_us: float) -> None:
-    if (median_us := _median_us(entry)) < floor_us:
-        entry.checks.append(
-            failed(
-                f"{median_us:.3g} µs is below this card's physical floor of {floor_us:.3g} µs: "
-                "work escaped the timer, or the recipe counts too many FLOP or bytes"
-            )
-        )
-
-
 class _Summary:
     def __init__(
-        self,
-        recipe: Recipe,
-        case: Case,
-        timed: Sequence[Measurement],
-        limits: Limits,
-        params: Params,
+        self, recipe: Recipe, case: Case, timed: list[Measurement], limits: Limits, params: Params
     ) -> None:
         self._recipe, self._case, self._limits = recipe, case, limits
         self._bootstrap = {"resamples": params.bench.resamples, "seed": params.seed}

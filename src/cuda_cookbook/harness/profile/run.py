@@ -16,11 +16,20 @@ from cuda_cookbook.core.paths import REPORTS
 from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.contenders.load import is_rival, timed_on, units
-from cuda_cookbook.harness.measure.ceilings import ceilings_for
+from cuda_cookbook.harness.measure.ceilings import limits_for
 from cuda_cookbook.harness.prebuild import build_each
-from cuda_cookbook.harness.profile.job import Job, Outcome, Problem, Task, problem_of, run_under
-from cuda_cookbook.harness.profile.ncu import Capture, Collection, collect, find_ncu, source_page
 from cuda_cookbook.harness.profile.pages import CALL_RANGE, parse_source_page
+from cuda_cookbook.harness.profile.profiler import (
+    Capture,
+    Collection,
+    Job,
+    Problem,
+    Task,
+    collect,
+    find_ncu,
+    run_under,
+    source_page,
+)
 from cuda_cookbook.harness.profile.summary import summarise
 from cuda_cookbook.harness.profile.target import trace
 from cuda_cookbook.harness.selection import Selection
@@ -69,7 +78,7 @@ def profile(
     problems += filter(None, map(capture.problem_of, job.tasks))
 
     def profiled(task: Task) -> ProfileCase:
-        ceilings = ceilings_for(recipe, task.case, selection.device)
+        ceilings = limits_for(recipe, task.case, selection.device).ceilings
         hot_lines = _hot_lines(capture, task) if source else ()
         launches = capture.launches_of(task)
         return summarise(recipe, task.contender.name, task.case, launches, ceilings, hot_lines)
@@ -103,8 +112,8 @@ def record_timeline(selection: Selection) -> ProfileResult:
     if outcomes is None:
         file, viewer = Path(f"{stem}.trace.json"), "Perfetto or chrome://tracing"
         outcomes = workers.run(trace, job, file, timeout_s=job.total_timeout_s)
-    problems += filter(None, map(problem_of, job.tasks, outcomes))
-    return ProfileResult(file, viewer, outcomes.count(Outcome()), problems)
+    problems += filter(None, outcomes)
+    return ProfileResult(file, viewer, outcomes.count(None), problems)
 
 
 def kernel_durations_us(selection: Selection) -> list[float]:
@@ -169,14 +178,10 @@ def _prepare(selection: Selection) -> tuple[Job, list[Problem]]:
         for case in named or usual_cases(recipe, contender, recipe.all_cases(params), capability)
     ]
     errors = build_each([selection.units(contender, case) for contender, case in pairs])
-    tasks, problems = [], []
-    for number, ((contender, case), error) in enumerate(zip(pairs, errors, strict=True)):
-        if error:
-            problems.append(Problem(contender.name, case.name, error, is_failure=True))
-        else:
-            tasks.append(Task(contender, case, CALL_RANGE.format(number)))
-    job = Job(selection.ref, tuple(tasks), params.seed, selection.device, selection.timeout_s)
-    return job, problems
+    tasks = [Task(*pair, CALL_RANGE.format(number)) for number, pair in enumerate(pairs)]
+    built = tuple(task for task, error in zip(tasks, errors, strict=True) if not error)
+    job = Job(selection.ref, built, params.seed, selection.device, selection.timeout_s)
+    return job, [task.problem(error) for task, error in zip(tasks, errors, strict=True) if error]
 
 
 def _hot_lines(capture: Capture, task: Task) -> tuple[HotLine, ...]:
@@ -187,7 +192,7 @@ def _hot_lines(capture: Capture, task: Task) -> tuple[HotLine, ...]:
     return lines
 
 
-def _with_nsight_systems(job: Job, file: Path) -> tuple[Outcome, ...] | None:
+def _with_nsight_systems(job: Job, file: Path) -> list[Problem | None] | None:
     nsys = find_tool("nsys")
     if nsys is None:
         log.info("Nsight Systems (nsys) is not on PATH; using torch.profiler")
@@ -195,7 +200,7 @@ def _with_nsight_systems(job: Job, file: Path) -> tuple[Outcome, ...] | None:
     with TemporaryDirectory() as folder:
         report = Path(folder, "timeline.nsys-rep")
         flags = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", f"--output={report}")
-        outcomes = run_under([nsys.path, "profile", *flags], job, Path(folder)).outcomes or ()
+        outcomes = run_under([nsys.path, "profile", *flags], job, Path(folder)).outcomes or []
         if not report.exists() or len(outcomes) < len(job.tasks):
             log.info("Nsight Systems made no whole report; using torch.profiler")
             return None

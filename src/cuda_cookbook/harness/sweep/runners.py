@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from threading import Lock, Thread
-from typing import Protocol
 
 from cuda_cookbook.build.toolchain import find_nvcc
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
@@ -28,15 +27,6 @@ JOB_MINUTES = 30
 POLL_S = 5
 
 
-class Runner(Protocol):
-    @property
-    def place(self) -> object:
-        """Points from another place are not resumed."""
-
-    def __call__(self, jobs: Sequence[Job]) -> None:
-        """Returns when every job has saved its point or has died."""
-
-
 @dataclass(frozen=True)
 class LocalRunner:
     """Compiles all jobs at once, then has one worker for each device."""
@@ -45,6 +35,7 @@ class LocalRunner:
 
     @property
     def place(self) -> object:
+        """Points from another place are not resumed."""
         return sorted({describe_machine(device).gpu or "cpu" for device in self.devices})
 
     def __call__(self, jobs: Sequence[Job]) -> None:
@@ -170,3 +161,7 @@ def _is_queued(array: str) -> bool:
     if squeue.returncode:  # a busy controller may not answer; a forgotten job has ended
         return "Invalid job id" not in squeue.stderr
     return bool(squeue.stdout.strip())
+
+
+# A call returns when every job has saved its point or has died.
+Runner = LocalRunner | SlurmRunner

@@ -128,16 +128,17 @@ def search(
 
     jobs = [_job(selection, folder, "search", overrides) for overrides in grid]
     resumed = _run_missing(jobs, runner)
-    search = _points(jobs)
+    found = tuple(filter(None, map(Job.load, jobs)))
     finals: dict[Path, Job] = {}
-    if len(search) == len(jobs):  # otherwise a lost point might be the best one
-        for contest, standings in rank(search).items():
+    if len(found) == len(jobs):  # otherwise a lost point might be the best one
+        for contest, standings in rank(found).items():
             for leader in standings[:leaders]:
                 job = _job(selection, folder, "final", leader.subject.overrides, contest.gpu)
                 finals[job.file] = job
         resumed += _run_missing(list(finals.values()), runner)
     lost = tuple(job.subject.label for job in (*jobs, *finals.values()) if not job.file.exists())
-    return Result(folder, search, _points(finals.values()), resumed, lost)
+    final = tuple(filter(None, map(Job.load, finals.values())))
+    return Result(folder, found, final, resumed, lost)
 
 
 def _run_missing(jobs: Sequence[Job], runner: Runner) -> int:
@@ -147,10 +148,6 @@ def _run_missing(jobs: Sequence[Job], runner: Runner) -> int:
         log.info("%s: %d of %d points to measure", jobs[0].stage, len(missing), len(jobs))
         runner(missing)
     return len(jobs) - len(missing)
-
-
-def _points(jobs: Iterable[Job]) -> tuple[Point, ...]:
-    return tuple(point for job in jobs if (point := job.load()))
 
 
 def _job(

@@ -1,18 +1,20 @@
 """A worker process: the parent's handle on it, and the loop that answers its requests."""
 
-import contextlib
 import logging
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from subprocess import PIPE, STDOUT
+from typing import Any, TypeVar
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, from_exit_code
@@ -24,7 +26,7 @@ Result = TypeVar("Result")
 STDERR = 2
 
 
-class Worker:
+class Worker(AbstractContextManager):
     """A fresh process with torch imported and CUDA untouched. It answers requests in order.
 
     Several may be in flight at once, if none of them returns a tensor. Functions and arguments are
@@ -42,9 +44,6 @@ class Worker:
         self._busy_since = 0.0
         self._exit_code = 0
         self._is_paused = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -97,12 +96,12 @@ class Worker:
         if self._is_paused:
             self._is_paused = False
             self._signal(signal.SIGCONT)
-        with contextlib.suppress(ConnectionError):  # `result` reports how it died
+        with suppress(ConnectionError):  # `result` reports how it died
             self._channel.send_bytes(pickle.dumps((function, arguments, is_host)))
 
     def _signal(self, number: int) -> None:
         if self.is_open:
-            with contextlib.suppress(ProcessLookupError):
+            with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
 
     def _receive(self, timeout_s: float) -> Any:
@@ -174,7 +173,11 @@ def serve(channel: int, mailbox_descriptor: int, stderr: int) -> None:
         os.set_inheritable(descriptor, False)
     parent, mailbox = Connection(channel), Mailbox(mailbox_descriptor)
     os.register_at_fork(after_in_child=parent.close)  # or a crash would look like a hang
-    _adopt(*parent.recv())
+    folder, environment, sys.path[:] = parent.recv()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv[1:] = []
     progress = logging.getLogger("cuda_cookbook")
     progress.addHandler(_ToParent(parent))
     progress.setLevel(logging.INFO)
@@ -192,14 +195,16 @@ def serve(channel: int, mailbox_descriptor: int, stderr: int) -> None:
             del result
         except BaseException as error:
             reply = pickle.dumps(("error", from_exception(error)))
-        with contextlib.suppress(OSError, ValueError):
+        with suppress(OSError, ValueError):
             sys.stdout.flush()
         parent.send_bytes(reply)
 
 
-def _adopt(folder: str, environment: dict[str, str], import_path: list[str]) -> None:
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
-    sys.path[:] = import_path
-    sys.argv[1:] = []
+def output_of(
+    command: Sequence[str | Path], stdin: bytes = b"", variables: Mapping[str, str] = {}
+) -> tuple[str, int]:
+    """All that a program prints, and its exit code. In a worker, all that it starts ends too."""
+    import_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    environment = {**os.environ, **variables, "PYTHONPATH": import_path}
+    done = subprocess.run(command, input=stdin, env=environment, stdout=PIPE, stderr=STDOUT)
+    return done.stdout.decode(errors="replace"), done.returncode

@@ -1,4 +1,4 @@
-"""Candidates for `add`, wrong and honest. `catalogue.py` says what each does."""
+"""Candidates for `add`, wrong and honest. `bugs.py` says what each does."""
 
 import ctypes
 import gc

@@ -9,9 +9,8 @@ from cuda_cookbook.build.toolchain import Tool
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import UnavailableError
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.harness.profile import ncu
-from cuda_cookbook.harness.profile.job import Job, Task
-from cuda_cookbook.harness.profile.ncu import Collection, collect
+from cuda_cookbook.harness.profile import profiler
+from cuda_cookbook.harness.profile.profiler import Collection, Job, Task, collect
 
 TASK = Task(Contender("baseline", "torch"), Case("one", {}), "label")
 JOB = Job(RecipeRef("add"), (TASK,), seed=0, device="cuda:0", timeout_s=5)
@@ -33,19 +32,19 @@ def test_a_refusal_says_what_to_do(tmp_path, monkeypatch, says, advice):
     script.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     with pytest.raises(UnavailableError, match=advice):
-        collect(ncu.find_ncu(), JOB, Collection((9, 0), cold=True), tmp_path)
+        collect(profiler.find_ncu(), JOB, Collection((9, 0), cold=True), tmp_path)
 
 
 DIES_ON_ONE_TASK = """
-import pathlib, pickle, sys
-from cuda_cookbook.harness.profile.job import Outcome, append_outcome, start_log
+import json, pathlib, pickle, sys
 
-job_file = pathlib.Path(sys.argv[-1])
-start_log(job_file)
+job_file, log = map(pathlib.Path, sys.argv[-2:])
+log.touch()
 for task in pickle.loads(job_file.read_bytes()).tasks:
     if task.label == "bad":
         sys.exit("an illegal address")
-    append_outcome(job_file, Outcome(declined="too big") if task.label == "shy" else Outcome())
+    outcome = ["torch", "one", "too big", False] if task.label == "shy" else None
+    print(json.dumps(outcome), file=log.open("a"), flush=True)
 """
 
 
@@ -64,6 +63,6 @@ def test_a_task_that_ends_the_process_fails_alone(tmp_path):
 
 
 def test_a_missing_ncu_says_where_to_get_it(monkeypatch):
-    monkeypatch.setattr(ncu, "find_tool", lambda name: None)
+    monkeypatch.setattr(profiler, "find_tool", lambda name: None)
     with pytest.raises(UnavailableError, match="CUDA toolkit"):
-        ncu.find_ncu()
+        profiler.find_ncu()

@@ -1,4 +1,4 @@
-"""What a probe is, and the checks that the probes share."""
+"""A learner's code, ready to call, and the checks that the probes share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,17 +13,11 @@ from cuda_cookbook.harness.measure.timers import Calls, HeldEvents, WallClock
 
 Function = Callable[..., Tensor]
 
-BOUNDS_HINT = (
-    "A bounds check is missing. The grid is rounded up to whole blocks, so some threads lie outside"
-    " the data, and must neither read nor write there."
-)
 UNWRITTEN_HINT = "Write the kernel's body, and have it store its result in the output."
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The learner's code, ready to call."""
-
     run: Function
     device: torch.device
     staggered: Function | None = None  # built so that races show
@@ -39,13 +33,6 @@ class Mistake(Exception):
     def __init__(self, symptom: str, hint: str | None = None) -> None:
         super().__init__(symptom)
         self.symptom, self.hint = symptom, hint
-
-
-@dataclass(frozen=True)
-class Probe:
-    title: str
-    check: Callable[[Answer], None]  # raises Mistake
-    hint: str  # the likely cause, given that every earlier probe passed
 
 
 def run_guarded(function: Function, *inputs: Tensor) -> Tensor:

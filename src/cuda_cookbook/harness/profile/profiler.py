@@ -1,24 +1,25 @@
-"""Runs many calls under one Nsight Compute process, whose start costs more than most kernels."""
+"""Runs calls under a profiler, many in one process: its start costs more than most kernels."""
 
+import json
 import os
+import pickle
 import subprocess
+import sys
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuda_cookbook.build.toolchain import Tool, find_tool
 from cuda_cookbook.core.cards import Capability
+from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
-from cuda_cookbook.harness.profile.job import (
-    Ending,
-    Job,
-    Outcome,
-    Problem,
-    Task,
-    problem_of,
-    run_under,
-)
+from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.profile.pages import Launch, parse_raw_page
 from cuda_cookbook.results.metrics import COUNTERS, counter_names
+
+START_TIMEOUT_S = 120  # for the profiler to attach, and for torch to import
 
 READ_TIMEOUT_S = 300
 
@@ -47,6 +48,61 @@ REFUSALS = {
 _QUOTED_OUTPUT = 600
 
 
+@dataclass(frozen=True)
+class Problem:
+    """Why a task has no result."""
+
+    subject: str
+    case: str
+    reason: str
+    is_failure: bool  # or else the contender merely declined the case
+
+
+@dataclass(frozen=True)
+class Task:
+    contender: Contender
+    case: Case
+    label: str  # of its NVTX range
+
+    def problem(self, reason: str, *, is_failure: bool = True) -> Problem:
+        return Problem(self.contender.name, self.case.name, reason, is_failure)
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: RecipeRef
+    tasks: tuple[Task, ...]
+    seed: int
+    device: str
+    timeout_s: float  # for each task
+
+    @property
+    def total_timeout_s(self) -> float:
+        return START_TIMEOUT_S + self.timeout_s * len(self.tasks)
+
+
+@dataclass(frozen=True)
+class Ending:
+    output: str  # the profiler's and the target's
+    # Of the first tasks: fewer than all if the process died, and None if it never got going.
+    outcomes: list[Problem | None] | None
+    silent_s: float  # from the last outcome to the end
+
+
+def run_under(profiler: Sequence[str | Path], job: Job, folder: Path) -> Ending:
+    job_file, log = folder / "job.pickle", folder / "outcomes.jsonl"
+    job_file.write_bytes(pickle.dumps(job))
+    log.unlink(missing_ok=True)
+    command = [*profiler, sys.executable, "-P", "-m", f"{__package__}.target", job_file, log]
+    output, _ = workers.run(workers.output_of, command, timeout_s=job.total_timeout_s)
+    if not log.exists():
+        return Ending(output, None, 0.0)
+    outcomes = [
+        found and Problem(*found) for found in map(json.loads, log.read_text().splitlines())
+    ]
+    return Ending(output, outcomes, time.time() - log.stat().st_mtime)
+
+
 def find_ncu() -> Tool:
     toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
     installed = sorted(Path("/opt/nvidia/nsight-compute").glob("*/ncu"), reverse=True)
@@ -63,10 +119,6 @@ def explain_refusal(output: str) -> str | None:
     errors = [line for line in output.splitlines() if line.startswith("==ERROR==")]
     found = (fix for phrase, fix in REFUSALS.items() if any(phrase in line for line in errors))
     return next(found, None)
-
-
-def raw_page(ncu: Tool, report: Path) -> str:
-    return _read(ncu, report, "--page=raw", "--print-units=base")
 
 
 def source_page(ncu: Tool, report: Path, launch: int) -> str:
@@ -119,23 +171,22 @@ class Collection:
 class Capture:
     report: Path
     launches: list[Launch]
-    outcomes: dict[str, Outcome]  # by the task's label
+    outcomes: dict[str, Problem | None]  # by the task's label
 
     def launches_of(self, task: Task) -> list[Launch]:
         return [launch for launch in self.launches if launch.label == task.label]
 
     def problem_of(self, task: Task) -> Problem | None:
-        problem = problem_of(task, self.outcomes[task.label])
-        if problem or self.launches_of(task):
-            return problem
-        return problem_of(task, Outcome(declined="it launched no kernel"))
+        if self.outcomes[task.label] or self.launches_of(task):
+            return self.outcomes[task.label]
+        return task.problem("it launched no kernel", is_failure=False)
 
 
 def collect(ncu: Tool, job: Job, collection: Collection, folder: Path) -> Capture:
     """A task that ends the process is left out, and the others run again in a new one."""
     report = folder / "report.ncu-rep"
     command = [str(ncu.path), *collection.flags(), "--force-overwrite", "--export", str(report)]
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, Problem | None] = {}
     while job.tasks:
         report.unlink(missing_ok=True)
         ending = run_under(command, job, folder)
@@ -148,10 +199,10 @@ def collect(ncu: Tool, job: Job, collection: Collection, folder: Path) -> Captur
         if len(ending.outcomes) == len(job.tasks):
             break
         culprit = job.tasks[len(ending.outcomes)]
-        outcomes[culprit.label] = Outcome(failure=_cause_of_death(ending, job))
+        outcomes[culprit.label] = culprit.problem(_cause_of_death(ending, job))
         job = replace(job, tasks=tuple(task for task in job.tasks if task is not culprit))
-    launches = parse_raw_page(raw_page(ncu, report)) if report.exists() else []
-    return Capture(report, launches, outcomes)
+    page = _read(ncu, report, "--page=raw", "--print-units=base") if report.exists() else ""
+    return Capture(report, parse_raw_page(page), outcomes)
 
 
 def _cause_of_death(ending: Ending, job: Job) -> str:
