@@ -1,6 +1,9 @@
+import sys
 from pathlib import Path
 
-from cuda_cookbook.harness.check.sanitize import FINISHED, first_finding
+from cuda_cookbook.core.contender import Contender, RecipeRef
+from cuda_cookbook.harness.check.sanitize import FINISHED, first_finding, sanitize
+from cuda_cookbook.ops.registry import built_in_recipe
 
 # Excerpts of the tools' output on two planted kernels.
 RECORDED = Path(__file__).with_name("recorded")
@@ -25,3 +28,27 @@ def test_a_race_names_each_source_line_once():
 def test_a_run_is_clean_only_if_it_reached_its_end():
     assert first_finding(CLEAN.format(FINISHED), 0) is None
     assert "did not finish" in first_finding(CLEAN.format(""), 0)
+
+
+# Memcheck is clean if it was started properly; racecheck reads out a real report.
+RECORDED_SANITIZER = f"""#!{sys.executable}
+import importlib.util, os, pickle, sys
+
+ref, contender, cases, seed, device = pickle.load(sys.stdin.buffer)
+assert os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] and importlib.util.find_spec(sys.argv[-1])
+is_clean = "memcheck" in sys.argv
+print({FINISHED!r} if is_clean else open({str(RECORDED / "racecheck.txt")!r}).read())
+sys.exit(not is_clean)
+"""
+
+
+def test_each_job_gets_its_own_tools_finding(params, tmp_path, monkeypatch):
+    (tmp_path / "compute-sanitizer").write_text(RECORDED_SANITIZER)
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    cases = list(built_in_recipe("add").all_cases(params))
+    jobs = [(Contender("baseline", "torch"), tool, cases) for tool in ("memcheck", "racecheck")]
+    memcheck, racecheck = sanitize(RecipeRef("add"), jobs, 0, "cuda:0")
+    assert memcheck.passed, memcheck.report
+    assert not racecheck.passed and "Race reported" in racecheck.report
+    assert 0 < racecheck.cases < memcheck.cases < len(cases)

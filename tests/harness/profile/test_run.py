@@ -1,9 +1,13 @@
+import sys
+
 import pytest
 
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.harness.profile.run import usual_cases
+from cuda_cookbook.harness.profile.run import profile, usual_cases
+from cuda_cookbook.harness.selection import select
 from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.results.receipts.store import read_receipts
 
 
 @pytest.mark.parametrize(
@@ -18,3 +22,41 @@ def test_each_gets_its_first_timed_case_and_the_tagged_ones(recipe_name, contend
     recipe = built_in_recipe(recipe_name)
     cases = usual_cases(recipe, contender, recipe.all_cases(load_params()), (9, 0))
     assert [case.name for case in cases] == expected
+
+
+# It reports every task as done, and then reads out a real report.
+RECORDED_NCU = """
+import pathlib, pickle, sys
+
+if "--version" in sys.argv:
+    print("Version 2025.3.1")
+elif "--import" in sys.argv:
+    print(pathlib.Path(__file__).with_name("page.csv").read_text())
+else:
+    job_file, log = map(pathlib.Path, sys.argv[-2:])
+    log.write_text("null\\n" * len(pickle.loads(job_file.read_bytes()).tasks))
+    pathlib.Path(sys.argv[sys.argv.index("--export") + 1]).write_text("report")
+"""
+
+
+def test_a_candidate_that_does_not_compile_fails_the_run_and_the_others_are_profiled(
+    tmp_path, monkeypatch, pretend_gpu, recorded
+):
+    (tmp_path / "page.csv").write_text(recorded("attention-h200.csv"))
+    (tmp_path / "ncu").write_text(f"#!{sys.executable}{RECORDED_NCU}")
+    (tmp_path / "ncu").chmod(0o755)
+    (tmp_path / "broken.cu").write_text("int broken = undeclared;")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("cuda_cookbook.harness.measure.ceilings.ceilings_of", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+    pretend_gpu()
+
+    selection = select(
+        "attention:sdpa-flash", load_params(), candidates=["broken.cu"], only=["s512"]
+    )
+    result = profile(selection, out=tmp_path / "out.json")
+    (problem,), (receipt,) = result.problems, read_receipts(tmp_path / "out.json")
+    assert (result.verdict, problem.subject) == ("failed", "broken.cu")
+    assert "undeclared" in problem.reason
+    assert (receipt.subject.name, receipt.cases[0].diagnosis.limit) == ("sdpa-flash", "uncoalesced")
+    assert (tmp_path / "out.ncu-rep").read_text() == result.file.read_text() == "report"
