@@ -74,7 +74,7 @@ def test_a_setting_repeats_only_the_stages_that_read_it(clone, first_run):
 
 def test_an_edit_that_breaks_the_recipe_fails_and_leaves_its_receipts_whole(clone, first_run):
     before = filed(clone)
-    append(clone / f"src/cuda_cookbook/ops/{RECIPE}/op.py", "raise RuntimeError('broken')")
+    append(clone / f"src/cuda_cookbook/ops/{RECIPE}/reference.py", "raise RuntimeError('broken')")
     done = repro(clone)
     assert done.returncode != 0
     assert "failed to reproduce" in done.stdout  # nox joins the two streams
