@@ -1,15 +1,19 @@
 """`cc.register_transformers`: `cc.attention` as an `attn_implementation`."""
 
-from typing import Any
+import inspect
+import sys
+import warnings
+from functools import cache
 
 import torch
-from torch import Tensor
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.ops.attention.op import attention
+from cuda_cookbook.models.attention import attend
+from cuda_cookbook.models.masks import make_mask
 
 # With "sdpa" in the name, Transformers refuses a model that SDPA cannot compute.
-_NAME = "cookbook_sdpa"
+NAME = "cookbook_sdpa"
 
 
 def register_transformers() -> str:
@@ -21,64 +25,52 @@ def register_transformers() -> str:
     if int(transformers.__version__.partition(".")[0]) < 5:
         raise CookbookError(f"Transformers 5 or later is needed, not {transformers.__version__}")
 
-    transformers.AttentionInterface.register(_NAME, _attend)
+    transformers.AttentionInterface.register(NAME, attend)
     # Without a mask function of the same name, a model silently ignores its padding.
-    transformers.AttentionMaskInterface.register(_NAME, _make_mask)
-    return _NAME
+    transformers.AttentionMaskInterface.register(NAME, make_mask)
+    _watch_new_models(transformers.PreTrainedModel)
+    return NAME
 
 
-def _make_mask(**request: Any) -> Tensor | None:
-    """SDPA's mask, except that padding under plain causality stays a [batch, keys] tensor.
+@cache
+def _watch_new_models(model_class: type) -> None:
+    """Leaves on SDPA a model that would not know our name.
 
-    SDPA cannot take a mask together with `is_causal`, so Transformers writes the triangle out.
-    Our kernels take both, and then skip the tiles above the diagonal.
+    Transformers calls nothing of ours while it builds a model. PyTorch does, when the model gets
+    its first submodule, which is before its layers are made.
     """
-    from transformers.masking_utils import causal_mask_function, sdpa_mask
 
-    padding, length = request.get("attention_mask"), request.get("q_length")
-    if (
-        padding is not None
-        and request.get("mask_function") is causal_mask_function
-        and request.get("allow_is_causal_skip", True)
-        and padding.shape == (request["batch_size"], length)
-        and request["kv_length"] == length
-    ):
-        return padding if torch.compiler.is_compiling() or not padding.all() else None
-    return sdpa_mask(**request)
+    def check(model: torch.nn.Module, *_: object) -> None:
+        if not isinstance(model, model_class):
+            return
+        config = getattr(model, "config", None)
+        if config is None or config._attn_implementation != NAME:
+            return
+        files = {base.__module__ for base in type(model).__mro__ if issubclass(base, model_class)}
+        if any(map(_picks_its_own_attention, files - {model_class.__module__})):
+            config._attn_implementation = "sdpa"
+            warnings.warn(
+                f"{type(model).__name__} picks its attention without Transformers' "
+                f"AttentionInterface, so it runs on SDPA and not on {NAME}",
+                stacklevel=3,
+            )
 
-
-def _attend(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    dropout: float = 0.0,
-    scaling: float | None = None,
-    is_causal: bool | None = None,
-    position_bias: Tensor | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    mask = attention_mask
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", True)
-    if mask is not None and mask.dim() == 2:
-        mask = mask[:, None, None, :]
-    elif mask is not None:
-        is_causal = False  # a full mask holds its own triangle
-    if query.size(2) == 1:
-        is_causal = False  # a decoding step sees the whole cache
-    if position_bias is not None:
-        mask = _with_bias(mask, position_bias)
-
-    grouped = bool(key.size(1) != query.size(1))
-    out = attention(query, key, value, mask, dropout, is_causal, scale=scaling, enable_gqa=grouped)
-    return out.transpose(1, 2).contiguous(), None
+    register_module_module_registration_hook(check)
 
 
-def _with_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
-    if mask is None:
-        return bias
-    if mask.dtype == torch.bool:
-        return torch.where(mask, bias, torch.finfo(bias.dtype).min)
-    return bias + mask
+def _picks_its_own_attention(module_name: str) -> bool:
+    """Whether a model's file looks the name up in a table of layers, or branches on it."""
+    for member in list(getattr(sys.modules.get(module_name), "__dict__", {}).values()):
+        if type(member) is dict and isinstance(member.get("sdpa"), type) and NAME not in member:
+            return True
+        if isinstance(member, type) and _branches_on_sdpa(vars(member).get("forward")):
+            return True
+    return False
+
+
+def _branches_on_sdpa(forward: object) -> bool:
+    if not inspect.isfunction(forward):
+        return False
+    code = getattr(inspect.unwrap(forward), "__code__", forward.__code__)
+    compares = "_attn_implementation" in code.co_names and "'sdpa'" in repr(code.co_consts)
+    return compares and "ALL_ATTENTION_FUNCTIONS" not in code.co_names

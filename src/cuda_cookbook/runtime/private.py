@@ -47,6 +47,11 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def writes_to(tensor: Tensor) -> int:
+    """How often a tensor, or a view of it, has been changed in place."""
+    return tensor._version
+
+
 def has_own_ops(tensor_type: type[Tensor]) -> bool:
     """Whether a subclass changes what ops do, as DTensor does, and is not just a label."""
     ordinary = (Tensor, torch.nn.Parameter, torch._C.TensorBase)
