@@ -133,3 +133,9 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests; those that need a GPU are skipped without one."""
     run(session, "test", "pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+
+
+@nox.session
+def models(session: nox.Session) -> None:
+    """Compare every tiny language model of Transformers on our attention and on SDPA."""
+    run(session, "dev", "tests.models.sweep", *session.posargs)
