@@ -10,6 +10,7 @@
 
 #include "attention/hopper/arguments.cuh"
 #include "attention/hopper/epilogue.cuh"
+#include "attention/hopper/long_sums.cuh"
 #include "attention/hopper/products.cuh"
 #include "attention/hopper/schedule.cuh"
 #include "common/ring.cuh"
@@ -169,6 +170,7 @@ class Consumer {
     Scores scores;
     Weights weights;
     Output output = {};
+    LongSums long_sums;
 
     // Scores that once outgrew a guess are likely to do so again, so the warp then stops guessing.
     int hopeful_tiles = min(most_hopeful_tiles_, mask.first_touched_tile());
@@ -195,6 +197,7 @@ class Consumer {
 
 #pragma unroll 1
     for (int tile = 1; tile < tiles; ++tile) {
+      long_sums.flush_if_due(tile, output, softmax);
       slot = begin_step();
       if constexpr (Config::kOrder == Order::kSerial) {
         start_output(output, weights, values_in(slot), ones());
@@ -223,6 +226,7 @@ class Consumer {
     start_output(output, weights, values_in(slot), ones());
     end_step(slot);
     ptx::pin(output);
+    long_sums.restore(tiles, output, softmax);
     store_rows(arguments_, output, softmax, query_tile, warp_in_group_, job.batch, job.head,
                job.first_row + row_in_job);
   }

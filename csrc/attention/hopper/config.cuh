@@ -2,9 +2,17 @@
 // ladder; ops/attention/hopper.py sets them and gives the reason for each tile size.
 #pragma once
 
+#include "attention/mask.cuh"
 #include "common/element.cuh"
 #include "common/launch.cuh"
 #include "common/tensor_map.cuh"
+
+#ifndef LIFT_SINKS
+#define LIFT_SINKS 1
+#endif
+#ifndef FLUSH_TILES
+#define FLUSH_TILES 0
+#endif
 
 namespace cookbook::hopper {
 
@@ -27,9 +35,12 @@ struct Config {
   static constexpr int kHeadDim = HEAD_DIM;
   static constexpr bool kCausal = CAUSAL;
 
+  // With long sums, a mask of keys and causality, wide heads would spill with three consumers.
+  static constexpr bool kCrowded =
+      FLUSH_TILES > 0 && Mask::kKind == MaskKind::kKeys && kCausal && kHeadDim == 128;
   // Warpgroups that compute, 64 query rows each. More of them hide more of each other's waiting,
   // but each gets fewer registers: 112 a thread with four, 160 with three.
-  static constexpr int kConsumers = CONSUMERS;
+  static constexpr int kConsumers = kCrowded ? 2 : CONSUMERS;
   // Keys that one step takes.
   static constexpr int kKeyTile = KEY_TILE;
   // Steps that the producer may run ahead.
@@ -63,6 +74,12 @@ struct Config {
   static constexpr int kPolynomialEvery = POLYNOMIAL_EVERY;
   // Q K then reads only K from shared memory. The 16 registers do not fit with four consumers.
   static constexpr bool kQueriesInRegisters = QUERIES_IN_REGISTERS;
+
+  // Beside one key that far outweighs the rest, their weights would round to zero in fp16. Such a
+  // row's weights are scaled up: see Softmax::reference_for. bf16 has the range without it.
+  static constexpr bool kLiftSinks = LIFT_SINKS && kIsFp16<Element>;
+  // The most key tiles that the tensor cores sum at a stretch; 0 for no limit. See long_sums.cuh.
+  static constexpr int kFlushTiles = FLUSH_TILES;
 };
 
 using Element = Config::Element;

@@ -2,7 +2,7 @@
 //
 // Weights are exp(logit - reference). Any reference gives the same output once the row is divided
 // by its sum, so it need not be the maximum: it only has to keep the weights within fp16's range.
-// It is always a logit that the row has met, so the largest weight is at least 1.
+// It never exceeds every logit that the row has met, so the largest weight is at least 1.
 #pragma once
 
 #include <cfloat>
@@ -117,6 +117,8 @@ class Softmax {
   }
 
  private:
+  friend class LongSums;
+
   static constexpr int kScores = Config::kKeyTile / 2;
   static constexpr float kMaxWeight = 32768;  // fp16 ends at 65504
   static constexpr float kHeadroom = 10.39f;  // ln(kMaxWeight)
@@ -153,11 +155,24 @@ class Softmax {
     return largest;
   }
 
-  // The logit of the best score among the four threads that share a row.
-  __device__ __forceinline__ float largest_logit(float score) const {
-    score = fmaxf(score, __shfl_xor_sync(~0u, score, 1));
-    score = fmaxf(score, __shfl_xor_sync(~0u, score, 2));
-    return __fmul_rn(score, scale_.factor);
+  // The logit of the best score among the four threads that share a row, unless that is a sink: a
+  // key far above the best of the half of the keys that the other two threads hold. Weights below
+  // 2^-25 round to zero, and thousands of those add up. So a sink gets a lower reference, and a
+  // weight of 2^10 in place of 1. That is exact in fp16 too, where the logit is tame.
+  __device__ __forceinline__ float reference_for(float score) const {
+    constexpr float kSinkGap = 12;
+    constexpr float kLift = 6.9314718f;  // ln(2^10)
+    const float own = fmaxf(score, __shfl_xor_sync(~0u, score, 1));
+    const float other = __shfl_xor_sync(~0u, own, 2);
+    const float best = __fmul_rn(fmaxf(own, other), scale_.factor);
+    const float gap = best - fminf(own, other) * scale_.factor;
+    const bool is_sink = Config::kLiftSinks && gap > kSinkGap;
+    return is_sink && fabsf(best) <= kTameReference ? best - kLift : best;
+  }
+
+  // What a sum that was made against an earlier reference must be multiplied by.
+  __device__ __forceinline__ float shrinkage_since(float earlier, int half) const {
+    return ptx::exp2((earlier - reference(half)) * ptx::kLog2E);
   }
 
   // Returns whether every row of the warp has a reference, and a tame one.
@@ -171,7 +186,7 @@ class Softmax {
   __device__ __forceinline__ bool guess_reference(const Scores& scores) {
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-      reference_[half] = largest_logit(largest_score<8>(scores, half));
+      reference_[half] = reference_for(largest_score<8>(scores, half));
     return adopt_reference();
   }
 
@@ -180,8 +195,8 @@ class Softmax {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float previous = reference_[half];
-      reference_[half] = fmaxf(previous, largest_logit(largest[half]));
-      correction.factor[half] = ptx::exp2((previous - reference(half)) * ptx::kLog2E);
+      reference_[half] = fmaxf(previous, reference_for(largest[half]));
+      correction.factor[half] = shrinkage_since(previous, half);
       sum_[half] *= correction.factor[half];
     }
     if (!adopt_reference()) [[unlikely]] {
