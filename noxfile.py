@@ -82,6 +82,18 @@ def baseline(session: nox.Session) -> None:
 
 
 @nox.session
+def host(session: nox.Session) -> None:
+    """Hold each op's time on the host to its bar."""
+    run(session, "pipeline", "benchmarks.host_time", *session.posargs)
+
+
+@nox.session
+def shapes(session: nox.Session) -> None:
+    """Look for shapes on which an op is far slower than PyTorch."""
+    run(session, "pipeline", "benchmarks.shapes", *(session.posargs or ["matmul"]))
+
+
+@nox.session
 def ui(session: nox.Session) -> None:
     """Index the receipts, and serve MLflow on 127.0.0.1."""
     cookbook(session, "track", "--ui", *session.posargs, extra="ui")
