@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import cuda_cookbook as cc
@@ -58,3 +59,16 @@ def test_the_small_weights_beside_a_sink_still_count(qkv, dim, sink):
     )
     for ours, exact in zip(got[:2], right[:2], strict=True):  # the output and dQ
         assert (ours - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.hopper
+def test_a_quarter_of_a_million_keys_give_a_gradient_as_good_as_flash_attentions(qkv):
+    query, key, value = qkv(1, 1, 16, 128, keys=1 << 18)
+    tensors, grad_out = (query, key, value + 4), torch.randn_like(query)
+    wide = [tensor.double() for tensor in tensors]
+    right = output_and_gradients(scaled_dot_product_attention, wide, grad_out.double())[1]
+    with cc.strict():
+        ours = output_and_gradients(cc.attention, tensors, grad_out)[1]
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        flash = output_and_gradients(scaled_dot_product_attention, tensors, grad_out)[1]
+    assert (ours - right).norm() <= 2 * (flash - right).norm()

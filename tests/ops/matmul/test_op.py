@@ -64,12 +64,45 @@ def test_the_fitted_tile_fills_the_last_turn(shape, tile):
     assert (config["tile_m"], config["tile_n"]) == tile
 
 
+@pytest.mark.parametrize(
+    ("problem", "capability", "name"),
+    [
+        (Problem(64, 64, 4096, "fp32"), (9, 0), "split-k-fp32"),
+        (Problem(64, 64, 1 << 20, "fp16"), (9, 0), "split-k"),
+        (Problem(64, 64, 1 << 20, "tf32"), (9, 0), "split-k-mma"),
+        (Problem(64, 64, 1 << 20, "fp16"), (8, 9), "split-k-mma"),
+        (Problem(64, 64, 256, "fp16"), (9, 0), "fitted-tiles"),
+        (Problem(4096, 4096, 1 << 16, "fp16"), (9, 0), "overlapped-launch"),
+    ],
+)
+def test_only_a_long_sum_with_a_small_result_is_split(problem, capability, name):
+    assert choose(problem, Card.of(capability)).name == name
+
+
+@gpu
+@pytest.mark.usefixtures("each_path")
+def test_a_million_terms_err_no_more_than_twice_cublass():
+    a, b = torch.randn(2, 64, 1 << 20, device="cuda", dtype=torch.float16)
+    right = a.double() @ b.double().T
+    ours, theirs = ((f(a, b.T) - right).abs().max() for f in (cc.matmul, torch.matmul))
+    assert ours <= 2 * theirs
+
+
 @gpu
 @each_dtype
 @pytest.mark.usefixtures("each_path")
 @pytest.mark.parametrize(
     ("m", "n", "k"),
-    [(5, 7, 0), (0, 8, 8), (8, 0, 8), (1, 1, 1), (131, 257, 77), (3, 8, 5000), (4101, 4040, 328)],
+    [
+        (5, 7, 0),
+        (0, 8, 8),
+        (8, 0, 8),
+        (1, 1, 1),
+        (131, 257, 77),
+        (3, 8, 5000),
+        (130, 200, 9001),
+        (4101, 4040, 328),
+    ],
 )
 def test_sizes_that_fit_no_tile_are_right(dtype, m, n, k):
     assert_exact(integers(m, k, dtype=dtype), integers(k, n, dtype=dtype))

@@ -79,6 +79,7 @@ _EDGES = (
     _case("peaked", (2, 3, 333, 64), "edge", values="8*randn"),
     _case("batch-65536", (65536, 1, 3, 64), "edge"),
     _case("huge-logits", (1, 2, 200, 64), "edge", dtype="bf16", constant=133120.0),
+    _case("many-keys", (1, 2, 70, 64), "edge", keys=20_000),
     _case("causal-2-of-5", (2, 3, 2, 64), "edge", keys=5, causal=True),
     _case("empty-row", (2, 3, 43, 64), "edge", mask="boolean"),
     _case("finfo-min", (3, 2, 150, 64), "edge", dtype="bf16", mask="finfo-min"),

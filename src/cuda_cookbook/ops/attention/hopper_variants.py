@@ -139,3 +139,8 @@ def tiling(problem: Problem) -> dict[str, int | str]:
         "tensor_sums": 0,
         "head_dim": 96 if narrow else 128,
     }
+
+
+def long_sums(problem: Problem) -> dict[str, int | str]:
+    """Tensor cores round a running sum toward zero, which shows from some 10,000 terms on."""
+    return {"flush_tiles": 128} if problem.keys > 16384 else {}

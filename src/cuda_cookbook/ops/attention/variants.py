@@ -5,7 +5,7 @@ from dataclasses import replace
 from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Config, Variant
-from cuda_cookbook.ops.attention.hopper_variants import HOPPER_RUNGS, tiling
+from cuda_cookbook.ops.attention.hopper_variants import HOPPER_RUNGS, long_sums, tiling
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 
 _HEADLINE = ("s512",)
@@ -166,6 +166,6 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
         raise UnsupportedError("the scores would take more than 2 GiB")
     features = problem.features()
     if variant.needs == "wgmma":
-        return features | tiling(problem)
+        return features | tiling(problem) | (long_sums(problem) if variant.shipped else {})
     del features["causal"]  # read at run time below Hopper, which halves the configs to build
     return features

@@ -11,9 +11,10 @@ from torch.nn.functional import pad
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.baselines import with_tf32
-from cuda_cookbook.ops.matmul.variants import Problem, choose, config_for, stored_transposed
+from cuda_cookbook.ops.matmul.variants import Problem, choose, config_for, splits, stored_transposed
 from cuda_cookbook.ops.transpose.op import TRANSPOSE
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
+from cuda_cookbook.runtime.kernel import card_of
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
 from cuda_cookbook.runtime.private import ENVIRONMENT, example_size, matmul_precision
@@ -104,7 +105,11 @@ def _launch(variant: Variant, problem: Problem, run: Run, a: Tensor, b: Tensor) 
     padded_out = out.new_empty((m, n + more_n)) if more_n else out
     a_transposed, b_transposed = stored_transposed(variant, problem)
     stored = [_row_major(a.T if a_transposed else a), _row_major(b.T if b_transposed else b)]
-    run(stored, [padded_out])
+    outputs = [padded_out]
+    if variant.config.get("split_k"):
+        runs = splits(variant, problem, card_of(out.device).sm_count)
+        outputs.append(out.new_empty((runs, *padded_out.shape), dtype=torch.float32))
+    run(stored, outputs)
     return out.copy_(padded_out[:, :n]) if more_n else out
 
 

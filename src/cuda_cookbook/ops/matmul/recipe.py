@@ -38,12 +38,16 @@ CASES = (
     cube("fp16", 1024),
     cube("fp16", 3072),
     product("linear", "bf16", 8192, 3072, 768, transposed="b"),  # GPT-2's first MLP layer
+    # As in the weight gradient of a narrow layer.
+    product("fp16-deep", "fp16", 128, 128, 1 << 16),
+    product("fp32-deep", "fp32", 64, 64, 4096),
     cube("fp32", 128, "cpu"),
     product("k=0", "fp32", 5, 7, 0, "edge", "cpu"),
     product("no-rows", "fp16", 0, 8, 8, "edge"),
     product("fp32-ragged", "fp32", 131, 257, 77, "edge", "cpu"),
     product("tf32-ragged", "tf32", 131, 257, 77, "edge"),
     product("fp16-ragged", "fp16", 131, 257, 77, "edge"),
+    product("deep-ragged", "bf16", 70, 133, 5001, "edge"),
     product("one-row", "fp16", 1, 520, 328, "edge"),
     product("many-tiles", "fp16", 4360, 2312, 136, "edge"),
     product("192-wide-tiles", "fp16", 3000, 3064, 72, "edge"),

@@ -10,6 +10,7 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Config, Variant
 
 FP32_STEP, FP16_STEP = ("fp32-2048",), ("fp16-4096",)
+FP32_DEEP, FP16_DEEP = ("fp32-deep",), ("fp16-deep",)
 
 NAIVE = Variant(
     "naive",
@@ -62,7 +63,7 @@ DOUBLE_BUFFERING = Variant(
 )
 WIDE_THREADS = replace(
     DOUBLE_BUFFERING.switch("wide-threads", "128 sums a thread, for fewer reads", thread_m=16),
-    timed_on=(*FP32_STEP, "fp32-4096", "tf32-4096"),
+    timed_on=(*FP32_STEP, "fp32-4096", "tf32-4096", *FP32_DEEP),
     shipped=True,
 )
 MMA_SYNC = Variant(
@@ -74,7 +75,7 @@ MMA_SYNC = Variant(
     config={"tile_m": 128, "tile_n": 128, "stages": 3},
     needs="mma.sync",
     catalogue="tensor-cores",
-    timed_on=(*FP16_STEP, "bf16-4096", "tf32-4096"),
+    timed_on=(*FP16_STEP, "bf16-4096", "tf32-4096", *FP16_DEEP),
     shipped=True,
 )
 WGMMA = Variant(
@@ -134,7 +135,7 @@ FITTED_TILES = replace(
         },
         "cluster_m": 1,
     },
-    timed_on=("fp16-1024", "fp16-3072"),
+    timed_on=("fp16-1024", "fp16-3072", *FP16_DEEP),
 )
 WGMMA_TF32 = replace(
     OVERLAPPED_LAUNCH.switch(
@@ -150,6 +151,17 @@ WGMMA_TF32 = replace(
     timed_on=("tf32-4096",),
 )
 
+_SPLIT_IDEA = "blocks share a long sum, where a small result would leave SMs idle"
+SPLIT_K_FP32 = replace(
+    WIDE_THREADS.switch("split-k-fp32", _SPLIT_IDEA, split_k=1, tile_m=64, tile_n=64, thread_m=8),
+    timed_on=FP32_DEEP,
+)
+SPLIT_K_MMA = replace(MMA_SYNC.switch("split-k-mma", _SPLIT_IDEA, split_k=1), timed_on=FP16_DEEP)
+SPLIT_K = replace(
+    FITTED_TILES.switch("split-k", _SPLIT_IDEA, split_k=1, tile_m=64, tile_n=128, stages=8),
+    timed_on=FP16_DEEP,
+)
+
 FP32_RUNGS = (
     NAIVE,
     COALESCED,
@@ -159,6 +171,7 @@ FP32_RUNGS = (
     WARP_TILES,
     DOUBLE_BUFFERING,
     WIDE_THREADS,
+    SPLIT_K_FP32,
 )
 HOPPER_RUNGS = (
     WGMMA,
@@ -171,9 +184,10 @@ HOPPER_RUNGS = (
     ALTERNATING_K,
     OVERLAPPED_LAUNCH,
     FITTED_TILES,
+    SPLIT_K,
     WGMMA_TF32,
 )
-VARIANTS = (*FP32_RUNGS, MMA_SYNC, *HOPPER_RUNGS)
+VARIANTS = (*FP32_RUNGS, MMA_SYNC, SPLIT_K_MMA, *HOPPER_RUNGS)
 
 
 @dataclass(frozen=True)
@@ -209,7 +223,22 @@ def best_smaller_tile(rows: int, columns: int, sm_count: int) -> Tile:
     return min(SMALLER_TILES, key=lambda tile: tile.busy_time(rows, columns, sm_count))
 
 
+def splits(variant: Variant, problem: Problem, sm_count: int) -> int:
+    """Into how many runs a split-K rung cuts the sum: enough to fill the card, none too short."""
+    tile_m, tile_n = int(variant.config["tile_m"]), int(variant.config["tile_n"])
+    tiles = ceil(problem.m / tile_m) * ceil(problem.n / tile_n)
+    blocks = sm_count * {"wgmma": 1, "mma.sync": 2, "fma": 4}[variant.needs]  # that run at once
+    shortest_run = 32 if variant.needs == "fma" else 256
+    return max(1, min(blocks // max(tiles, 1), problem.k // shortest_run))
+
+
 def choose(problem: Problem, card: Card) -> Variant:
+    split = SPLIT_K_FP32 if problem.precision == "fp32" else SPLIT_K_MMA
+    if problem.precision in ("fp16", "bf16") and SPLIT_K.needs in card.instructions:
+        split = SPLIT_K
+    # Adding the runs up is one more launch, which a short sum does not repay.
+    if splits(split, problem, card.sm_count) >= (2 if problem.k >= 4096 else 4):
+        return split
     if problem.precision == "fp32":
         return WIDE_THREADS
     if WGMMA.needs not in card.instructions:
@@ -224,7 +253,7 @@ def choose(problem: Problem, card: Card) -> Variant:
 
 def stored_transposed(variant: Variant, problem: Problem) -> tuple[bool, bool]:
     """How the kernel reads A and B. It gets a copy of an operand that lies the other way round."""
-    if variant.name in (OVERLAPPED_LAUNCH.name, FITTED_TILES.name):
+    if variant.name in (OVERLAPPED_LAUNCH.name, FITTED_TILES.name, SPLIT_K.name):
         return problem.a_transposed, problem.b_transposed
     return False, bool(variant.config.get("b_transposed"))
 
