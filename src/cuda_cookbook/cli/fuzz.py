@@ -60,9 +60,11 @@ def show(result: "FuzzResult", flags: Sequence[str] = ()) -> Outcome:
     failed = [receipt for receipt in receipts if not receipt.passed]
     parts = [_summary(receipts), *(_details(receipt, selection, flags) for receipt in failed)]
     parts += [_declined(r) for r in receipts if r.skipped and r.subject.kind == "candidate"]
+    reasons = dict.fromkeys(reason for r in receipts for reason in r.not_run.values())
+    parts += [f"compute-sanitizer was not run: {reason}" for reason in reasons]
     if selection.device == "cpu" and selection.recipe.variants:
         parts.append("This ran on the CPU, so no kernel of ours ran.")
-    if failed and result.verdict == "passed":
+    if failed and result.verdict != "failed":
         parts.append("A fault in PyTorch fails the command only if that baseline is named.")
     return Outcome("\n\n".join(parts), to_document(receipts), EXITS[result.verdict])
 
@@ -98,6 +100,7 @@ def _row(receipt: FuzzReceipt) -> dict[str, str | None]:
     known = [share for share in (*shares, generated.worst_share_of_tolerance) if share is not None]
     declined = len(receipt.skipped) + generated.declined
     tools = {run.tool: "clean" if run.passed else "FAILED" for run in receipt.sanitized}
+    tools |= dict.fromkeys(receipt.not_run, "not run")
     return {
         "contender": receipt.subject.name,
         "grid": declared(grid=True),

@@ -82,9 +82,8 @@ def _text(result: Result) -> str:
         winner = f"Best: {standings[0].subject.label}{caveat}."
         blocks.append(f"{_table('measured again', contest, standings)}\n{winner}")
     if result.lost:
-        blocks.append(
-            f"Lost with their jobs: {'; '.join(result.lost)}. Run the same command again."
-        )
+        blocks.append(table(("lost with its job", "why"), result.lost.items()))
+        blocks.append("Run the sweep again, and it measures only what is missing.")
     elif not rank(result.final):
         blocks.append("No point passed its check.")
     if result.resumed:
@@ -115,7 +114,8 @@ def _data(result: Result) -> dict[str, Any]:
             for point in (*result.search, *result.final)
             if point.dropped
         ],
-        "lost": result.lost,
+        "lost": list(result.lost),
+        "why_lost": result.lost,
         "resumed": result.resumed,
     }
 

@@ -29,6 +29,8 @@ class Architecture:
     instructions: tuple[Instructions, ...]  # the fastest comes last
     shared_kib: int  # the most that one block can have
     measured: bool = False  # whether a kernel of ours has been timed there
+    has_dram_counters: bool = True  # ncu has none for a GPU that shares the CPU's memory
+    tensor_counter_suffix: str = ""  # where ncu has deprecated the plain counter
     # By the whole name that the driver reports, since PCIe, laptop and MIG versions differ.
     models: Mapping[str, Peaks] = field(default_factory=dict)
 
@@ -53,12 +55,13 @@ ARCHITECTURES: dict[Capability, Architecture] = {
         },
     ),
     (8, 6): Architecture("Ampere (RTX 30)", "sm_86", PORTABLE, 99),
-    (8, 7): Architecture("Ampere (Jetson Orin)", "sm_87", PORTABLE, 163),
+    (8, 7): Architecture("Ampere (Jetson Orin)", "sm_87", PORTABLE, 163, has_dram_counters=False),
     (8, 9): Architecture(
         "Ada (L4, RTX 40)",
         "sm_89",
         PORTABLE,
         99,
+        tensor_counter_suffix="_v2",
         models={
             "NVIDIA L4": _peaks(300, fp32=30.3, tf32=60, half=121),
             "NVIDIA GeForce RTX 4060": _peaks(272, fp32=15.1, tf32=15.1, half=30.2),  # fp32 sums
@@ -78,9 +81,11 @@ ARCHITECTURES: dict[Capability, Architecture] = {
     ),
     (10, 0): Architecture("Blackwell (B200)", "sm_100", (*PORTABLE, "tcgen05"), 227),
     (10, 3): Architecture("Blackwell (B300)", "sm_103", (*PORTABLE, "tcgen05"), 227),
-    (11, 0): Architecture("Blackwell (Jetson Thor)", "sm_110", (*PORTABLE, "tcgen05"), 227),
+    (11, 0): Architecture(
+        "Blackwell (Jetson Thor)", "sm_110", (*PORTABLE, "tcgen05"), 227, has_dram_counters=False
+    ),
     (12, 0): Architecture("Blackwell (RTX 50)", "sm_120", PORTABLE, 99),
-    (12, 1): Architecture("Blackwell (DGX Spark)", "sm_121", PORTABLE, 99),
+    (12, 1): Architecture("Blackwell (DGX Spark)", "sm_121", PORTABLE, 99, has_dram_counters=False),
 }
 
 

@@ -5,4 +5,4 @@ schedule, the checks made or the counters read. Every receipt then goes stale; a
 none. tests/harness/test_protocol.py fails on a change that comes without a new number.
 """
 
-PROTOCOL = 1
+PROTOCOL = 2

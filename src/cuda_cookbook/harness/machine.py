@@ -26,6 +26,12 @@ THROTTLE_REASONS = {
     0x40: "hardware temperature",
     0x80: "power brake",
 }
+# Each successor first: CUDA 14 removes the old call, and an old driver or binding lacks the new.
+CLOCK_EVENT_QUERIES = (
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlDeviceGetCurrentClocksThrottleReasons",
+)
+TEMPERATURE_QUERIES = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
 
 
 def resolve_device(text: str | None) -> str:
@@ -93,8 +99,13 @@ def ask_nvml(query: Callable[..., Any], *arguments: object) -> Any:
     try:
         _start_nvml()
         return query(*arguments)
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
         return None
+
+
+def _ask_newest(names: Sequence[str], *arguments: object) -> Any:
+    answers = (ask_nvml(getattr(pynvml, n), *arguments) for n in names if hasattr(pynvml, n))
+    return next((answer for answer in answers if answer is not None), None)
 
 
 def nvml_handle(device: str) -> Any:
@@ -113,16 +124,14 @@ _start_nvml = cache(pynvml.nvmlInit)
 
 def read_gpu_state(handle: object, own_processes: int) -> GpuState:
     milliwatts = ask_nvml(pynvml.nvmlDeviceGetPowerUsage, handle)
-    reasons = ask_nvml(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+    reasons = _ask_newest(CLOCK_EVENT_QUERIES, handle) or 0
     # Counted rather than matched by id, since a container renumbers its processes.
     processes = ask_nvml(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
     return GpuState(
         sm_clock_mhz=ask_nvml(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
         memory_clock_mhz=ask_nvml(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
         power_w=None if milliwatts is None else round(milliwatts / 1e3),
-        temperature_c=ask_nvml(
-            pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU
-        ),
+        temperature_c=_ask_newest(TEMPERATURE_QUERIES, handle, pynvml.NVML_TEMPERATURE_GPU),
         throttle_reasons=tuple(name for bit, name in THROTTLE_REASONS.items() if reasons & bit),
         other_processes=max(0, len(processes) - own_processes) if processes else None,
     )

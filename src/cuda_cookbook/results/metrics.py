@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cuda_cookbook.core.cards import Capability, architecture
+from cuda_cookbook.core.cards import ARCHITECTURES, Capability, architecture
 from cuda_cookbook.results.receipts.profile import Metrics
 
 _OF_PEAK = "avg.pct_of_peak_sustained_elapsed"
+_TENSOR_COUNTER = "smsp__pipe_tensor_cycles_active{}." + _OF_PEAK
+_FIRST_NCU_WITH_SUFFIX = (2024, 3)
 
 # A field of `Metrics`, and its name in Nsight Compute.
 COUNTERS = {
     "duration_us": "gpu__time_duration.sum",
-    "tensor_percent": f"smsp__pipe_tensor_cycles_active.{_OF_PEAK}",
+    "tensor_percent": _TENSOR_COUNTER.format(""),
     "dram_percent": f"dram__throughput.{_OF_PEAK}",
     "l2_hit_percent": "lts__t_sector_hit_rate.pct",
     "bank_conflicts": "l1tex__data_bank_conflicts_pipe_lsu.sum",
@@ -91,10 +93,14 @@ FURTHER_METRICS = {
 }
 
 
-def counter_names(capability: Capability) -> tuple[str, ...]:
-    has_wgmma = "wgmma" in architecture(capability).instructions
-    stalls = (name for name in STALLS if name != _WGMMA_STALL or has_wgmma)
-    return (*COUNTERS.values(), *map(_STALL_COUNTER.format, stalls))
+def counter_names(capability: Capability, ncu_version: str | None = None) -> tuple[str, ...]:
+    """Only names that this ncu, or else a recent one, knows for the card."""
+    card, names = architecture(capability), dict(COUNTERS)
+    if not ncu_version or tuple(map(int, ncu_version.split("."))) >= _FIRST_NCU_WITH_SUFFIX:
+        names["tensor_percent"] = _TENSOR_COUNTER.format(card.tensor_counter_suffix)
+    own = (name for name in names.values() if card.has_dram_counters or "dram__" not in name)
+    stalls = (name for name in STALLS if name != _WGMMA_STALL or "wgmma" in card.instructions)
+    return (*own, *map(_STALL_COUNTER.format, stalls))
 
 
 def metrics_from(counters: Mapping[str, float]) -> Metrics:
@@ -104,7 +110,10 @@ def metrics_from(counters: Mapping[str, float]) -> Metrics:
         }
 
     stalls = present({state: _STALL_COUNTER.format(state) for state in STALLS})
-    return Metrics(**present(COUNTERS), stalls=stalls)
+    fields = present(COUNTERS)
+    for suffix in {card.tensor_counter_suffix for card in ARCHITECTURES.values()} - {""}:
+        fields |= present({"tensor_percent": _TENSOR_COUNTER.format(suffix)})
+    return Metrics(**fields, stalls=stalls)
 
 
 def top_stall(metrics: Metrics) -> str | None:

@@ -1,8 +1,19 @@
 import sys
 from pathlib import Path
 
+import pytest
+
+from cuda_cookbook.cli.fuzz import show
 from cuda_cookbook.core.contender import Contender, RecipeRef
-from cuda_cookbook.harness.check.sanitize import FINISHED, first_finding, sanitize
+from cuda_cookbook.harness.check.fuzz import fuzz
+from cuda_cookbook.harness.check.sanitize import (
+    FINISHED,
+    STARTED,
+    first_finding,
+    sanitize,
+    why_not_run,
+)
+from cuda_cookbook.harness.selection import select
 from cuda_cookbook.ops.registry import built_in_recipe
 
 # Excerpts of the tools' output on two planted kernels.
@@ -52,3 +63,52 @@ def test_each_job_gets_its_own_tools_finding(params, tmp_path, monkeypatch):
     assert memcheck.passed, memcheck.report
     assert not racecheck.passed and "Race reported" in racecheck.report
     assert 0 < racecheck.cases < memcheck.cases < len(cases)
+
+
+UNDER_WSL = f"""========= COMPUTE-SANITIZER
+========= Error: Failed to initialize WDDM debugger interface. Please run [...]
+=========
+========= Error: Device not supported. Please refer to the "Supported Devices" section
+{STARTED}
+{FINISHED}
+========= ERROR SUMMARY: 2 errors
+"""
+DISABLED = "========= CUDA initialized before the Sanitizer. The Sanitizer will be disabled"
+DIED = "========= Error: process didn't terminate successfully"
+
+
+@pytest.mark.parametrize(
+    ("output", "reason"),
+    [
+        (UNDER_WSL, "EnableInterface to 1"),
+        (CLEAN.format(f"{DISABLED}\n{FINISHED}"), "will be disabled"),
+        ("========= Unable to find injection library libsanitizer-collection.so", "injection"),
+        ("error while loading shared libraries: libstdc++.so.6", "libstdc++"),
+        (CLEAN.format(DIED), "before it reached the kernel"),
+    ],
+)
+def test_a_tool_that_watched_nothing_was_not_run(output, reason):
+    assert reason in why_not_run(output)
+
+
+def test_a_fault_of_the_contender_is_never_put_down_to_the_tool():
+    for name in ("memcheck.txt", "racecheck.txt"):
+        assert why_not_run(f"{DISABLED}\n{(RECORDED / name).read_text()}") is None
+    assert why_not_run(CLEAN.format(f"{STARTED}\n{DIED}")) is None
+
+
+@pytest.mark.parametrize("script", [f"#!/bin/sh\ncat <<END\n{UNDER_WSL}END\nexit 1", "no program"])
+def test_a_sanitizer_that_cannot_start_skips_the_run_and_fails_no_kernel(
+    params, tmp_path, monkeypatch, script
+):
+    tool = tmp_path / "compute-sanitizer"
+    tool.write_text(script)
+    tool.chmod(0o755)
+    for module in ("fuzz", "sanitize"):
+        name = f"cuda_cookbook.harness.check.{module}.find_sanitizer"
+        monkeypatch.setattr(name, lambda device: str(tool))
+    result = fuzz(select("add:torch", params, only=["one"], device="cpu"), sanitizers=["memcheck"])
+    (receipt,), outcome = result.receipts, show(result)
+    assert (receipt.passed, receipt.sanitized, list(receipt.not_run)) == (True, (), ["memcheck"])
+    assert outcome.exit == 2
+    assert "not run" in outcome.text and "FAILED" not in outcome.text

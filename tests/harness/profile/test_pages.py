@@ -61,3 +61,20 @@ def test_the_lines_that_stall_most_come_with_their_sass(recorded):
 
 def test_a_kernel_without_line_information_has_no_lines():
     assert parse_source_page("==WARNING== No source correlation is available.\n") == ()
+
+
+@pytest.mark.parametrize(
+    ("capability", "ncu", "suffix"),
+    [((8, 9), "2025.3.1", "_v2"), ((8, 9), "2024.1.1", ""), ((9, 0), "2025.3.1", "")],
+)
+def test_the_tensor_counter_has_the_name_that_this_ncu_gives_it_on_this_card(
+    capability, ncu, suffix
+):
+    (name,) = (name for name in counter_names(capability, ncu) if "tensor" in name)
+    assert name.startswith(f"smsp__pipe_tensor_cycles_active{suffix}.")
+    assert metrics_from({name: 61.0}).tensor_percent == 61
+
+
+def test_a_card_with_no_dram_of_its_own_is_asked_for_no_counter_of_it():
+    fewer = set(counter_names((12, 0))) - set(counter_names((12, 1)))
+    assert {name.partition(".")[0] for name in fewer} == {"dram__bytes", "dram__throughput"}

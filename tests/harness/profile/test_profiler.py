@@ -14,6 +14,7 @@ from cuda_cookbook.harness.profile.profiler import Collection, Job, Task, collec
 
 TASK = Task(Contender("baseline", "torch"), Case("one", {}), "label")
 JOB = Job(RecipeRef("add"), (TASK,), seed=0, device="cuda:0", timeout_s=5)
+UNSUPPORTED = "Profiling is not supported on device 0"
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,15 @@ JOB = Job(RecipeRef("add"), (TASK,), seed=0, device="cuda:0", timeout_s=5)
     [
         ("ERR_NVGPUCTRPERM - The user does not have permission", "RestrictProfilingToAdminUsers=0"),
         ("Failed to initialize the profiler: LibraryNotLoaded", "--timeline"),
+        ("Profiling is not supported with Multi-Process Server (MPS) enabled", "mps-control"),
+        (f"{UNSUPPORTED} as it uses the Windows Subsystem for Linux (WSL).", "driver of 525"),
+        (f"{UNSUPPORTED} as it is part of an active SLI group.", "SLI group. `cookbook profile"),
+        (f"{UNSUPPORTED}. To find out supported GPUs refer --list-chips option.", "a newer ncu"),
+        (
+            "Profiling failed because a driver resource was unavailable or the user does not have "
+            "permission. See https://developer.nvidia.com/ERR_NVGPUCTRPERM",
+            "dcgmi.*permission",
+        ),
         ("Something new", "could not start the program:\n==ERROR== Something new"),
     ],
 )
@@ -33,6 +43,12 @@ def test_a_refusal_says_what_to_do(tmp_path, monkeypatch, says, advice):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     with pytest.raises(UnavailableError, match=advice):
         collect(profiler.find_ncu(), JOB, Collection((9, 0), cold=True), tmp_path)
+
+
+def test_under_wsl_the_permission_is_given_in_windows(monkeypatch):
+    monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    advice = profiler.explain_refusal("==ERROR== ERR_NVGPUCTRPERM - The user does not have")
+    assert "Control Panel" in advice and "modprobe" not in advice
 
 
 DIES_ON_ONE_TASK = """

@@ -32,6 +32,7 @@ class Scripted:
             gpu = self.gpus.get(tile, "NVIDIA H100")
             if tile not in self.dying:
                 job.save((self.bench_receipt({512: times_us[tile]}, gpu=gpu),), None)
+        return {job.file: "it died" for job in jobs if not job.file.exists()}
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_gpu_models_are_never_pooled(sweep, bench_receipt):
 
 def test_a_dead_job_loses_only_its_point_and_no_winner_is_named_without_it(sweep, bench_receipt):
     first = sweep(Scripted(bench_receipt, dying=(2,)))
-    assert (first.lost, len(first.search), first.final) == (("mine.cu tile=2",), 3, ())
+    assert (first.lost, len(first.search), first.final) == ({"mine.cu tile=2": "it died"}, 3, ())
     sweep(again := Scripted(bench_receipt))
     assert again.ran == [("search", 2), ("final", 2), ("final", 3)]
 

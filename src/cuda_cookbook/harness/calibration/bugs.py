@@ -127,10 +127,10 @@ def run_planted(params: Params, device: str) -> list[PlantedResult]:
     with ThreadPoolExecutor(min(MOST_AT_ONCE, parallel_jobs())) as pool:
         # The slowest come last in the set, so they start first.
         results = pool.map(partial(try_planted, params=params, device=device), planted[::-1])
-        return list(results)[::-1]
+        return list(filter(None, results))[::-1]
 
 
-def try_planted(entry: Planted, params: Params, device: str) -> PlantedResult:
+def try_planted(entry: Planted, params: Params, device: str) -> PlantedResult | None:
     selection = _selection(entry, params, device)
     if entry.needs == "bench":
         (timed,) = bench(selection.with_bench(processes=1)).receipts
@@ -141,6 +141,9 @@ def try_planted(entry: Planted, params: Params, device: str) -> PlantedResult:
         (receipt,) = fuzz(selection, sanitizers=sanitizers, fail_fast=True).receipts
         if receipt.error:  # failing to load is no evidence that its bug would be caught
             raise CookbookError(f"the planted {entry.contender.name} did not run: {receipt.error}")
+        if receipt.passed and receipt.not_run:
+            log.warning("leaving out %s: %s", entry.contender.name, receipt.warnings[-1])
+            return None
         failures = [case.check.failure for case in receipt.failures]
         failures += [run.report for run in receipt.sanitized if not run.passed]
         passed = receipt.passed

@@ -9,6 +9,8 @@ from cuda_cookbook.results.receipts.common import Check, Skip
 from cuda_cookbook.results.receipts.fuzz import FuzzCase, FuzzReceipt, Generated, Sanitized
 from cuda_cookbook.results.receipts.header import case_record
 
+STOPPED_EARLY = "stopped early: the cases after its last failure were not run"
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,6 +30,7 @@ class ContenderState:
     declined: int = 0  # generated cases
     shrunk: Finding | None = None
     sanitized: list[Sanitized] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)  # why a sanitizer could not watch it
     error: str | None = None  # it could not be built or loaded
     stopped: bool = False
     hung: bool = False
@@ -66,7 +69,5 @@ class ContenderState:
             shrunk=self.shrunk.record() if self.shrunk else None,
             sanitized=tuple(self.sanitized),
             skipped=tuple(self.skipped),
-            warnings=("stopped early: the cases after its last failure were not run",)
-            if self.stopped and self.failures
-            else (),
+            warnings=(*[STOPPED_EARLY] * bool(self.stopped and self.failures), *self.not_run),
         )

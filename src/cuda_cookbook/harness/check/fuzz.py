@@ -13,7 +13,7 @@ from cuda_cookbook.core.recipe import Case, selects
 from cuda_cookbook.harness.check.checker import CannotLoad, IsolatedChecker
 from cuda_cookbook.harness.check.findings import ContenderState, Finding
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases, shrink
-from cuda_cookbook.harness.check.sanitize import Tool, find_sanitizer, sanitize
+from cuda_cookbook.harness.check.sanitize import NotRun, Tool, find_sanitizer, sanitize
 from cuda_cookbook.harness.contenders.load import timed_on
 from cuda_cookbook.harness.prebuild import build_each
 from cuda_cookbook.harness.selection import Selection
@@ -40,7 +40,9 @@ class FuzzResult:
     def verdict(self) -> Verdict:
         """A fault in PyTorch fails the run only where that baseline was asked for by name."""
         only_pytorch = not self.selection.subjects and self.selection.ref.file is None
-        return "passed" if only_pytorch or all(r.passed for r in self.receipts) else "failed"
+        if not (only_pytorch or all(r.passed for r in self.receipts)):
+            return "failed"
+        return "skipped" if any(r.not_run for r in self.receipts) else "passed"
 
 
 def fuzz(
@@ -106,7 +108,10 @@ def _sanitize(
         jobs = [(s.contender, tool, [f.case for f in s.findings]) for s, tool in pairs]
         results = sanitize(selection.ref, jobs, selection.params.seed, selection.device)
         for (state, _), result in zip(pairs, results, strict=True):
-            state.sanitized.append(result)
+            if isinstance(result, NotRun):
+                state.not_run.append(str(result))
+            else:
+                state.sanitized.append(result)
 
 
 class Fuzzer:

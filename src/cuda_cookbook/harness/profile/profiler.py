@@ -3,11 +3,13 @@
 import json
 import os
 import pickle
+import platform
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from cuda_cookbook.build.toolchain import Tool, find_tool
@@ -23,18 +25,37 @@ START_TIMEOUT_S = 120  # for the profiler to attach, and for torch to import
 
 READ_TIMEOUT_S = 300
 
-# A phrase of ncu's, and what to do about it.
+WSL_PERMISSION = (
+    "In Windows, enable the NVIDIA Control Panel's developer settings, and allow all users access "
+    "to the GPU's performance counters; sudo does not help"
+)
+LINUX_PERMISSION = (
+    "Run as root, or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in "
+    "/etc/modprobe.d/nvidia.conf and reboot. In Docker add `--cap-add SYS_ADMIN`"
+)
+
+# A phrase of ncu's, and what to do about it. The first that occurs counts.
 REFUSALS = {
+    "unavailable or the user does not have permission": (
+        "another tool holds the GPU's counters, or this user may not read them. Stop the tool "
+        "(for DCGM: `dcgmi profile --pause`). For the permission: {permission}"
+    ),
     "ERR_NVGPUCTRPERM": (
-        "this user may not read the GPU's counters (ERR_NVGPUCTRPERM). Run as root, or put "
-        "`options nvidia NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d/nvidia.conf "
-        "and reboot. In Docker add `--cap-add SYS_ADMIN`. Under WSL2, allow access to the "
-        "counters in the NVIDIA Control Panel, under Developer"
+        "this user may not read the GPU's counters (ERR_NVGPUCTRPERM). {permission}"
     ),
     "driver resource was unavailable": (
         "another tool holds the GPU's counters. Stop it (for DCGM: `dcgmi profile --pause`)"
     ),
-    "Profiling is not supported": "this Nsight Compute does not know the GPU. Use a newer ncu",
+    "Multi-Process Server": (
+        "Nsight Compute cannot profile this program under MPS. Use a GPU without it, or stop it "
+        "with `echo quit | nvidia-cuda-mps-control`"
+    ),
+    "Windows Subsystem for Linux": (
+        "under WSL2, Nsight Compute needs an up-to-date Windows and a driver of 525 or later, "
+        f"installed in Windows. {WSL_PERMISSION}"
+    ),
+    "--list-chips": "this Nsight Compute does not know the GPU. Use a newer ncu",
+    "Profiling is not supported": "{line} `cookbook profile --timeline` needs no counters",
     "failed to connect to the CUDA driver": (
         "Nsight Compute cannot reach the driver. Take CUDA's stubs folder off LD_LIBRARY_PATH"
     ),
@@ -90,11 +111,15 @@ class Ending:
 
 
 def run_under(profiler: Sequence[str | Path], job: Job, folder: Path) -> Ending:
+    """`folder` is a `scratch_folder`."""
     job_file, log = folder / "job.pickle", folder / "outcomes.jsonl"
     job_file.write_bytes(pickle.dumps(job))
     log.unlink(missing_ok=True)
     command = [*profiler, sys.executable, "-P", "-m", f"{__package__}.target", job_file, log]
-    output, _ = workers.run(workers.output_of, command, timeout_s=job.total_timeout_s)
+    variables = {"TMPDIR": str(folder)}
+    output, _ = workers.run(
+        workers.output_of, command, b"", variables, timeout_s=job.total_timeout_s
+    )
     if not log.exists():
         return Ending(output, None, 0.0)
     outcomes = [
@@ -117,8 +142,11 @@ def find_ncu() -> Tool:
 
 def explain_refusal(output: str) -> str | None:
     errors = [line for line in output.splitlines() if line.startswith("==ERROR==")]
-    found = (fix for phrase, fix in REFUSALS.items() if any(phrase in line for line in errors))
-    return next(found, None)
+    permission = WSL_PERMISSION if "microsoft" in platform.release().lower() else LINUX_PERMISSION
+    for (phrase, fix), line in product(REFUSALS.items(), errors):
+        if phrase in line:
+            return fix.format(permission=permission, line=line.removeprefix("==ERROR== "))
+    return None
 
 
 def source_page(ncu: Tool, report: Path, launch: int) -> str:
@@ -151,8 +179,9 @@ class Collection:
     source: bool = False
     duration_only: bool = False
 
-    def flags(self) -> list[str]:
-        names = [COUNTERS["duration_us"]] if self.duration_only else counter_names(self.capability)
+    def flags(self, ncu_version: str | None = None) -> list[str]:
+        every = counter_names(self.capability, ncu_version)
+        names = [COUNTERS["duration_us"]] if self.duration_only else every
         return [
             "--config-file=off",
             "--target-processes=application-only",
@@ -185,7 +214,8 @@ class Capture:
 def collect(ncu: Tool, job: Job, collection: Collection, folder: Path) -> Capture:
     """A task that ends the process is left out, and the others run again in a new one."""
     report = folder / "report.ncu-rep"
-    command = [str(ncu.path), *collection.flags(), "--force-overwrite", "--export", str(report)]
+    flags = collection.flags(ncu.version)
+    command = [str(ncu.path), *flags, "--force-overwrite", "--export", str(report)]
     outcomes: dict[str, Problem | None] = {}
     while job.tasks:
         report.unlink(missing_ok=True)

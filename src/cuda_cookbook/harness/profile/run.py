@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from cuda_cookbook.build.toolchain import find_tool
 from cuda_cookbook.core.cards import Capability
@@ -17,6 +16,7 @@ from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.contenders.load import is_rival, timed_on, units
 from cuda_cookbook.harness.measure.ceilings import limits_for
+from cuda_cookbook.harness.plain_paths import scratch_folder
 from cuda_cookbook.harness.prebuild import build_each
 from cuda_cookbook.harness.profile.pages import CALL_RANGE, parse_source_page
 from cuda_cookbook.harness.profile.profiler import (
@@ -70,8 +70,8 @@ def profile(
     job, problems = _prepare(selection)
     log.info("Profiling %s with Nsight Compute (calls: %d)", recipe.name, len(job.tasks))
     report = REPORTS / f"{file_name(recipe.name)}-{run_id}.ncu-rep"
-    with TemporaryDirectory() as folder:
-        capture = collect(ncu, job, collection, Path(folder))
+    with scratch_folder() as folder:
+        capture = collect(ncu, job, collection, folder)
         if capture.launches:
             REPORTS.mkdir(parents=True, exist_ok=True)
             capture = replace(capture, report=Path(shutil.move(capture.report, report)))
@@ -122,8 +122,8 @@ def kernel_durations_us(selection: Selection) -> list[float]:
     collection = Collection(_capability(selection), is_cold, duration_only=True)
     repeated = tuple(case for case in selection.cases for _ in range(DURATION_CALLS))
     job, problems = _prepare(replace(selection, cases=repeated, cases_were_named=True))
-    with TemporaryDirectory() as folder:
-        capture = collect(find_ncu(), job, collection, Path(folder))
+    with scratch_folder() as folder:
+        capture = collect(find_ncu(), job, collection, folder)
     problems += filter(None, map(capture.problem_of, job.tasks))
     if problems:
         raise CookbookError(f"{problems[0].subject} on {problems[0].case}: {problems[0].reason}")
@@ -197,10 +197,10 @@ def _with_nsight_systems(job: Job, file: Path) -> list[Problem | None] | None:
     if nsys is None:
         log.info("Nsight Systems (nsys) is not on PATH; using torch.profiler")
         return None
-    with TemporaryDirectory() as folder:
-        report = Path(folder, "timeline.nsys-rep")
+    with scratch_folder() as folder:
+        report = folder / "timeline.nsys-rep"
         flags = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", f"--output={report}")
-        outcomes = run_under([nsys.path, "profile", *flags], job, Path(folder)).outcomes or []
+        outcomes = run_under([nsys.path, "profile", *flags], job, folder).outcomes or []
         if not report.exists() or len(outcomes) < len(job.tasks):
             log.info("Nsight Systems made no whole report; using torch.profiler")
             return None

@@ -19,6 +19,7 @@ from cuda_cookbook.results.receipts.common import Record, Subject
 from cuda_cookbook.results.receipts.store import without_folders
 
 Stage = Literal["search", "final"]
+Losses = dict[Path, str]  # why a job died without saving its point, by the point's file
 
 
 class Point(Record):

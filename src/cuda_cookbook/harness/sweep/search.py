@@ -16,8 +16,9 @@ from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.paths import CSRC, WORK
 from cuda_cookbook.harness.contenders.load import is_rival
 from cuda_cookbook.harness.selection import Selection
-from cuda_cookbook.harness.sweep.points import Job, Point, Stage, rank
-from cuda_cookbook.harness.sweep.runners import LocalRunner, Runner, SlurmRunner
+from cuda_cookbook.harness.sweep.local import LocalRunner
+from cuda_cookbook.harness.sweep.points import Job, Losses, Point, Stage, rank
+from cuda_cookbook.harness.sweep.slurm import SlurmRunner
 from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.results.receipts.digest import digest
 from cuda_cookbook.results.receipts.freshness import hashes
@@ -28,6 +29,7 @@ from cuda_cookbook.results.tracking.runs import Run, runs_of
 log = logging.getLogger(__name__)
 
 Overrides = dict[str, int | str]
+Runner = LocalRunner | SlurmRunner  # a call returns when every job has saved its point or has died
 
 MAX_POINTS = 1000  # also the largest job array that Slurm takes by default
 VALUE = re.compile(r"[\w.:+-]+", re.ASCII)
@@ -39,7 +41,7 @@ class Result:
     search: tuple[Point, ...]
     final: tuple[Point, ...]
     resumed: int  # points of either stage that an earlier run had finished
-    lost: tuple[str, ...]
+    lost: Mapping[str, str]  # why, by the point's label
 
     @property
     def verdict(self) -> Verdict:
@@ -127,7 +129,8 @@ def search(
             file.unlink()
 
     jobs = [_job(selection, folder, "search", overrides) for overrides in grid]
-    resumed = _run_missing(jobs, runner)
+    losses: Losses = {}
+    resumed = _run_missing(jobs, runner, losses)
     found = tuple(filter(None, map(Job.load, jobs)))
     finals: dict[Path, Job] = {}
     if len(found) == len(jobs):  # otherwise a lost point might be the best one
@@ -135,18 +138,19 @@ def search(
             for leader in standings[:leaders]:
                 job = _job(selection, folder, "final", leader.subject.overrides, contest.gpu)
                 finals[job.file] = job
-        resumed += _run_missing(list(finals.values()), runner)
-    lost = tuple(job.subject.label for job in (*jobs, *finals.values()) if not job.file.exists())
+        resumed += _run_missing(list(finals.values()), runner, losses)
+    missing = (job for job in (*jobs, *finals.values()) if not job.file.exists())
+    lost = {job.subject.label: losses.get(job.file, "its point was deleted") for job in missing}
     final = tuple(filter(None, map(Job.load, finals.values())))
     return Result(folder, found, final, resumed, lost)
 
 
-def _run_missing(jobs: Sequence[Job], runner: Runner) -> int:
+def _run_missing(jobs: Sequence[Job], runner: Runner, losses: Losses) -> int:
     """Returns how many were finished already."""
     missing = [job for job in jobs if not job.file.exists()]
     if missing:
         log.info("%s: %d of %d points to measure", jobs[0].stage, len(missing), len(jobs))
-        runner(missing)
+        losses |= runner(missing)
     return len(jobs) - len(missing)
 
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from cuda_cookbook.results.receipts.common import CaseRecord, Check, Header, Record
 
+NOT_RUN = " was not run: "  # in a warning, between a sanitizer and the reason
+
 
 class FuzzCase(Record):
     case: CaseRecord
@@ -38,6 +40,12 @@ class FuzzReceipt(Header):
     @property
     def failures(self) -> tuple[FuzzCase, ...]:
         return (*(c for c in self.cases if not c.check.passed), *self.generated.failures)
+
+    @property
+    def not_run(self) -> dict[str, str]:
+        """Each sanitizer that was asked for and could not start, with the reason."""
+        parts = (warning.partition(NOT_RUN) for warning in self.warnings)
+        return {tool: reason for tool, found, reason in parts if found}
 
 
 class PlantedResult(Record):

@@ -3,8 +3,8 @@ from pathlib import Path
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.selection import Selection
+from cuda_cookbook.harness.sweep.local import LocalRunner
 from cuda_cookbook.harness.sweep.points import Job
-from cuda_cookbook.harness.sweep.runners import LocalRunner
 from cuda_cookbook.ops.registry import built_in_recipe
 
 
@@ -21,7 +21,8 @@ def test_several_workers_share_the_jobs_and_one_that_fails_loses_only_its_own(tm
         )
         for index, subject in enumerate(subjects)
     ]
-    LocalRunner(("cpu", "cpu"))(jobs)
+    lost = LocalRunner(("cpu", "cpu"))(jobs)
+    assert "undeclared" in lost[jobs[1].file]
     assert [job.file.exists() for job in jobs] == [True, False, True]
     assert jobs[2].load().receipts[0].cases[0].timing.statistics.median_us > 0
 
