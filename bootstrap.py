@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -33,7 +34,7 @@ PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 
 def prepare(*extras: str) -> Path:
     """A Python that has the project and these extras: this one if it does, else that of .venv."""
-    if not _has_nvcc():
+    if _needs_nvcc_wheel():
         extras = (*extras, "nvcc")
     wanted = requirements(*extras)
     here = Path(sys.prefix).resolve() == VENV.resolve()
@@ -110,9 +111,23 @@ def _has_usable_torch() -> bool:
     return Path(str(cuda)).exists() or not shutil.which("nvidia-smi")
 
 
-def _has_nvcc() -> bool:
-    toolkit = os.environ.get("CUDA_HOME") or Path("/usr/local/cuda/bin/nvcc").exists()
-    return bool(toolkit or shutil.which("nvcc")) or sys.platform != "linux"
+@cache
+def _needs_nvcc_wheel() -> bool:
+    if sys.platform != "linux" or os.environ.get("CUDA_HOME"):
+        return False
+    sys.path.insert(0, str(ROOT / "src"))
+    from cuda_cookbook.build import toolchain
+
+    if toolchain.has_usable_toolkit():
+        return False
+    if toolchain.driver_runs(toolchain.WHEEL_CUDA):
+        return True
+    print(
+        f"This driver cannot run CUDA {toolchain.WHEEL_CUDA}, and no wheel holds an older nvcc. To"
+        f" run the kernels, {toolchain.GET_CUDA_12}. torch's CUDA must suit the driver too.",
+        file=sys.stderr,
+    )
+    return False
 
 
 def _is_met(requirement: str) -> bool:

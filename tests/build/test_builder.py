@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,14 +10,17 @@ from dataclasses import replace
 
 import pytest
 
+from cuda_cookbook.build import builder, toolchain
 from cuda_cookbook.build import cache as entries
 from cuda_cookbook.build.builder import BuildError, Built, build, try_build
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import KernelTarget
 from cuda_cookbook.build.toolchain import find_tool
+from cuda_cookbook.core.paths import SHIPPED
 
 BUILD_IN_CHILD = """
-import pickle, sys
+import pickle, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 from cuda_cookbook.build.builder import build
 build([pickle.loads(bytes.fromhex(sys.argv[1]))])
 """
@@ -110,19 +114,67 @@ def test_a_compile_error_names_the_users_file_and_line(make_unit):
     assert f"{unit.source}(3): error" in str(failure.value)
 
 
-def test_a_spill_is_reported_and_fails_only_a_tuned_unit(make_unit):
-    plain = make_unit(text=SPILLING)
-    assert build([plain])[plain].kernels[0].spill_bytes > 0
+def test_a_tuned_unit_that_spills_warns_a_user_and_fails_ci(make_unit, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(builder.log, "warning", lambda _, text: warnings.append(text))
+    monkeypatch.delenv("COOKBOOK_FAIL_ON_SPILL", raising=False)
+    tuned = make_unit(text=SPILLING, tuned=True)
+    for _ in range(2):
+        assert build([tuned])[tuned].kernels[0].spill_bytes > 0
+    assert ["spills" in text for text in warnings] == [True]
+
+    assert "\nexport COOKBOOK_FAIL_ON_SPILL=1\n" in (SHIPPED / ".ci/run").read_text()
+    monkeypatch.setenv("COOKBOOK_FAIL_ON_SPILL", "1")
+    assert build([replace(tuned, tuned=False)])
     with pytest.raises(BuildError, match=r"spills \d+ bytes"):
-        build([replace(plain, tuned=True)])
+        build([tuned])
 
 
-def test_a_truncated_library_is_built_again(make_unit):
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("library.so", lambda data: data[:100]),
+        ("library.so", lambda data: bytes(len(data))),
+        ("library.so", lambda data: data[:-999] + bytes([data[-999] ^ 1]) + data[-998:]),
+        ("manifest.json", lambda data: bytes(len(data))),
+        ("manifest.json", lambda data: data.replace(b'"registers": ', b'"registers": 9')),
+    ],
+    ids=["truncated", "zeroed", "one bit", "zeroed manifest", "altered manifest"],
+)
+def test_a_damaged_entry_is_built_again(make_unit, name, damage):
     unit = make_unit()
-    library = build([unit])[unit].library
-    size = library.stat().st_size
-    os.truncate(library, 100)
-    assert build([unit])[unit].library.stat().st_size == size
+    first = build([unit])[unit]
+    file = first.library.with_name(name)
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    assert build([unit])[unit] == first
+    assert file.read_bytes() != damaged
+
+
+def test_one_ctrl_c_ends_the_wait_for_another_process(make_unit):
+    unit = make_unit()
+    with entries.lock_for(entry_of(unit)):
+        child = start_build(unit)
+        try:
+            assert "waiting for another process" in child.stderr.readline()
+            child.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]
+        finally:
+            child.kill()
+
+
+def test_a_precompiled_kernel_gives_way_to_one_that_the_driver_runs(
+    make_unit, tmp_path, monkeypatch
+):
+    unit, shipped = make_unit(), tmp_path / "shipped"
+    own = build([unit])[unit]
+    (scratch := tmp_path / "scratch").mkdir()
+    shutil.copy(own.library, scratch)
+    shipped.mkdir()
+    entries.publish(scratch, shipped / unit_digest(unit), own.kernels, "99.0.0")
+    monkeypatch.setattr(entries, "PRECOMPILED", shipped)
+    for driver, compiler in [(99, "99.0.0"), (98, own.compiler)]:
+        monkeypatch.setattr(toolchain, "_newest_cuda_of_driver", lambda driver=driver: driver)
+        assert build([unit])[unit].compiler == compiler
 
 
 def test_without_nvcc_only_the_precompiled_architecture_is_found(make_unit, tmp_path, monkeypatch):

@@ -1,10 +1,14 @@
+import os
+
 import pytest
 import torch
 
+from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.core.params import load_params
+from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 
 
 def test_pytorchs_list_is_honoured_without_its_older_cards(monkeypatch):
@@ -33,3 +37,18 @@ def test_a_wheel_holds_every_combination_of_attentions_features():
         tuple(dict(u.config)[key] for key in ("element", "head_dim", "mask")) for u in units
     }
     assert len(features) == 2 * 2 * 3
+
+
+TUNED = [(r, v) for r in map(built_in_recipe, recipe_names()) for v in r.variants if v.tuned]
+
+
+@pytest.mark.skipif(not os.environ.get("COOKBOOK_FAIL_ON_SPILL"), reason="a bar for CI's own nvcc")
+@pytest.mark.parametrize(
+    ("recipe", "variant"), [(r, v) for r, v in TUNED if v.shipped], ids=lambda each: each.name
+)
+def test_a_shipped_tuned_kernel_does_not_spill(recipe, variant, monkeypatch):
+    monkeypatch.delenv("COOKBOOK_CACHE")  # shares the ops' tests' libraries
+    unit = next(
+        iter(plan(recipe, [variant], recipe.all_cases(load_params()), [DEFAULT_CAPABILITY]))
+    )
+    assert not any(kernel.spill_bytes for kernel in build([unit])[unit].kernels)

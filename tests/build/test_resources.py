@@ -17,7 +17,8 @@ __global__ void hasty(float* out, unsigned long long descriptor, int turns) {
 """
 
 
-def test_a_serialised_wgmma_fails_a_tuned_unit(make_unit):
+def test_a_serialised_wgmma_fails_a_tuned_unit_in_ci(make_unit, monkeypatch):
+    monkeypatch.setenv("COOKBOOK_FAIL_ON_SPILL", "1")
     (result,) = try_build([make_unit(text=SERIALISED, tuned=True)]).values()
     assert isinstance(result, BuildError)
     assert "ptxas serialised" in str(result)

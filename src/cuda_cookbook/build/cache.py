@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -45,8 +46,8 @@ def read_entry(entry: Path) -> Built | None:
     try:
         manifest = json.loads((entry / MANIFEST).read_bytes())
         kernels = tuple(KernelResources(**kernel) for kernel in manifest["kernels"])
-        whole = (entry / LIBRARY).stat().st_size == manifest["library_bytes"]
-        return Built(entry / LIBRARY, kernels, manifest["compiler"]) if whole else None
+        built = Built(entry / LIBRARY, kernels, manifest["compiler"])
+        return built if _checksum(built) == manifest["checksum"] else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
@@ -80,12 +81,19 @@ def publish(
     scratch: Path, entry: Path, kernels: tuple[KernelResources, ...], compiler: str
 ) -> Built:
     manifest = {
-        "library_bytes": (scratch / LIBRARY).stat().st_size,
+        "checksum": _checksum(Built(scratch / LIBRARY, kernels, compiler)),
         "compiler": compiler,
         "kernels": [asdict(kernel) for kernel in kernels],
     }
     (scratch / MANIFEST).write_text(json.dumps(manifest))
     scratch.chmod(entry.parent.stat().st_mode)  # mkdtemp's folders are private
     shutil.rmtree(entry, ignore_errors=True)  # a damaged one
+    entry.unlink(missing_ok=True)
     scratch.rename(entry)
     return Built(entry / LIBRARY, kernels, compiler)
+
+
+def _checksum(built: Built) -> int:
+    """A crash can leave a file of the right size that holds only zeros."""
+    facts = json.dumps([built.compiler, [asdict(kernel) for kernel in built.kernels]])
+    return zlib.crc32(built.library.read_bytes(), zlib.crc32(facts.encode()))

@@ -1,4 +1,7 @@
-"""Finds the compilers and their helpers, and the environment that they run in."""
+"""Finds the compilers and their helpers, and the environment that they run in.
+
+bootstrap.py imports this before anything is installed, so it needs only the standard library.
+"""
 
 import ctypes
 import os
@@ -12,12 +15,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from cuda_cookbook.core.errors import BuildError
 
 OLDEST_NVCC = (12, 5)
 _GET_NVCC = 'install the CUDA toolkit, or NVIDIA\'s wheel with `pip install ".[nvcc]"` in a clone'
+# NVIDIA's wheels for CUDA 12 hold ptxas but no nvcc.
+WHEEL_CUDA = "13"
+GET_CUDA_12 = (
+    "update the driver to 580 or later, or install a CUDA toolkit from 12.5 to 12.9, such as with"
+    " `conda install -c conda-forge cuda-nvcc cuda-version=12.9`, and put its nvcc on PATH"
+)
+TOOLKITS = Path("/usr/local")
 
 # These would change the code behind the cache key's back.
 _UNTRACKED = (
@@ -45,18 +56,30 @@ def hermetic_environment() -> dict[str, str]:
 
 
 def find_nvcc() -> Tool:
-    """CUDA_HOME if it is set; else the first recent nvcc on PATH, in /usr/local/cuda or a wheel."""
+    """CUDA_HOME if it is set; else the first recent nvcc, if possible one that the driver runs."""
     if sys.platform != "linux":
         raise BuildError(f"kernels build on Linux and WSL2 only, and this is {sys.platform}")
     home = os.environ.get("CUDA_HOME")
     where = f" under CUDA_HOME={home}" if home else ""
-    problem = f"nvcc was not found{where}"
-    for path in [Path(home, "bin/nvcc")] if home else _usual_nvccs():
-        if nvcc := _identify(path):
-            if tuple(map(int, nvcc.version.split(".")[:2])) >= OLDEST_NVCC:
-                return nvcc
+    problem, too_new = f"nvcc was not found{where}", None
+    paths = [Path(home, "bin/nvcc")] if home else chain(_toolkit_nvccs(), _wheel_nvccs())
+    for nvcc in filter(None, map(_identify, paths)):
+        if not _is_recent(nvcc):
             problem = "nvcc {}{} is older than {}.{}".format(nvcc.version, where, *OLDEST_NVCC)
-    raise BuildError(f"{problem}: {'unset it and ' if home else ''}{_GET_NVCC}")
+        elif driver_runs(nvcc.version):
+            return nvcc
+        else:
+            too_new = too_new or nvcc
+    if too_new:  # it can still compile for another machine
+        return too_new
+    remedy = _GET_NVCC if driver_runs(WHEEL_CUDA) else GET_CUDA_12
+    raise BuildError(f"{problem}: {'unset it and ' if home else ''}{remedy}")
+
+
+def has_usable_toolkit() -> bool:
+    """Whether a recent nvcc that the driver can run is installed, other than from a wheel."""
+    found = filter(None, map(_identify, _toolkit_nvccs()))
+    return any(_is_recent(nvcc) and driver_runs(nvcc.version) for nvcc in found)
 
 
 def find_host_compiler() -> Tool:
@@ -86,16 +109,22 @@ def package_folders(name: str) -> list[Path]:
     return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
 
 
+def driver_runs(cuda_version: str) -> bool:
+    """A driver runs every release of its own major version. With no driver, any version will do."""
+    supported = _newest_cuda_of_driver()
+    return supported is None or supported >= int(cuda_version.partition(".")[0])
+
+
 def require_driver_for(nvcc_version: str) -> None:
     """Fails here and not at the launch, so that an op can still call PyTorch."""
-    supported, needed = _newest_cuda_of_driver(), int(nvcc_version.partition(".")[0])
-    if supported is not None and supported < needed:
+    if not driver_runs(nvcc_version):
         raise BuildError(
-            f"the kernels are built with CUDA {needed}, and the driver runs CUDA {supported} at"
-            " most: update the driver, or point CUDA_HOME at an older toolkit"
+            f"the kernels are built with CUDA {nvcc_version}, and the driver runs CUDA"
+            f" {_newest_cuda_of_driver()} at most: {GET_CUDA_12}"
         )
 
 
+@cache
 def _newest_cuda_of_driver() -> int | None:
     """The major version; None where there is no driver."""
     version = ctypes.c_int()
@@ -104,10 +133,18 @@ def _newest_cuda_of_driver() -> int | None:
     return version.value // 1000 or None
 
 
-def _usual_nvccs() -> Iterator[Path]:
-    if on_path := shutil.which("nvcc"):
-        yield Path(on_path).absolute()
-    yield Path("/usr/local/cuda/bin/nvcc")
+def _is_recent(nvcc: Tool) -> bool:
+    return tuple(map(int, nvcc.version.split(".")[:2])) >= OLDEST_NVCC
+
+
+def _toolkit_nvccs() -> Iterator[Path]:
+    toolkits = [TOOLKITS / "cuda", *sorted(TOOLKITS.glob("cuda-*"), reverse=True)]
+    for folder in (*filter(None, os.get_exec_path()), *(kit / "bin" for kit in toolkits)):
+        if os.access(nvcc := Path(folder, "nvcc").absolute(), os.X_OK):
+            yield nvcc
+
+
+def _wheel_nvccs() -> Iterator[Path]:
     for folder in package_folders("nvidia"):
         yield from sorted(folder.glob("cu*/bin/nvcc"), reverse=True)
 

@@ -21,7 +21,7 @@ class Unit:
     config: tuple[tuple[str, int | str], ...]
     capability: Capability
     fast_math: bool = False
-    # In a tuned unit, a spill or a serialised wgmma fails the build.
+    # In a tuned unit, a spill or a serialised wgmma is a warning, and fails the project's CI.
     tuned: bool = False
 
 
