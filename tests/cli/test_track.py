@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,62 @@ def test_a_server_that_is_down_loses_no_receipt_and_shows_no_password(track, mon
     assert address in result["error"]
     assert "hunter2" not in result["error"]
     assert load_all(RECEIPTS) == before
+
+
+def artifacts_of_hopper(uri):
+    client, runs = indexed(uri)
+    found = client.list_artifacts(runs["hopper · s512 · h100"].info.run_id)
+    return {file.path: file.file_size for file in found}
+
+
+def test_a_folder_may_have_any_name_and_nothing_is_written_outside_it(track, tmp_path, monkeypatch):
+    project = tmp_path / "outer" / "a%20b what? #1 %"
+    shutil.copytree(RECEIPTS, project / RECEIPTS)
+    monkeypatch.chdir(project)
+    assert [track()[1].get("added") for _ in range(2)] == [3, 0]
+    assert list(project.parent.iterdir()) == [project]
+    assert len(artifacts_of_hopper(local.uri())) == 2
+    assert len(list(local.ARTIFACTS.rglob("samples.json"))) == 3
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_deleted_artifacts_are_restored(track, tmp_path, monkeypatch, elsewhere):
+    uri = (tmp_path / "store").as_uri() if elsewhere else local.uri()
+    if elsewhere:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert track()[1]["added"] == 3
+    before = artifacts_of_hopper(uri)
+    assert len(before) == 2
+    for file in list(tmp_path.rglob("latency.svg")):
+        shutil.rmtree(file.parent)
+        if elsewhere:
+            file.parent.mkdir()  # a file:// store knows a run by this folder
+    assert track()[1]["added"] == 0
+    assert artifacts_of_hopper(uri) == before
+
+
+@pytest.mark.parametrize(
+    ("scheme", "module", "package"),
+    [("postgresql+psycopg2", "psycopg2", "psycopg2-binary"), ("mysql", "MySQLdb", "mysqlclient")],
+)
+def test_a_databases_missing_driver_is_named(track, monkeypatch, scheme, module, package):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"{scheme}://me:hunter/2@127.0.0.1:1/runs")
+    code, result = track()
+    assert (code, f"pip install {package}" in result["error"]) == (2, True)
+    assert "hunter" not in result["error"]
+
+
+def test_an_s3_root_names_its_missing_package(track, monkeypatch, empty_index, tmp_path):
+    uri = local.uri(empty_index(tmp_path / "team") / local.DATABASE)
+    mlflow.MlflowClient(uri).create_experiment("attention", "s3://bucket/runs")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert "pip install boto3" in track()[1]["error"]
+
+
+@pytest.mark.parametrize("uri", ["gopher://127.0.0.1", "postgresql+nothing://127.0.0.1:1/runs"])
+def test_an_address_that_mlflow_does_not_know_is_blamed(track, monkeypatch, uri):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    code, result = track()
+    assert (code, "MLFLOW_TRACKING_URI" in result["error"]) == (1, True)

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import shutil
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
@@ -26,15 +25,27 @@ from cuda_cookbook.results.tracking.ui import view_tag
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import RunInfo
 
 log = logging.getLogger(__name__)
 
-# By default MLflow reports usage, and retries a dead server for minutes.
+# By default MLflow refuses a file:// store, reports usage, and retries a dead server for minutes.
 ENVIRONMENT = {
+    "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
+# What to install for a database's driver or an artifact store, where the module's name is not it.
+PACKAGES = {
+    "psycopg": "'psycopg[binary]'",
+    "psycopg2": "psycopg2-binary",
+    "MySQLdb": "mysqlclient",
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "azure": "azure-storage-blob azure-identity",
 }
 KEY_TAG = "cookbook.key"
 MAX_VALUE_LENGTH = 500
@@ -55,41 +66,63 @@ def index_runs(runs: Iterable[Run]) -> int:
         raise UnavailableError("MLflow is not installed: pip install 'cuda-cookbook[pipeline]'")
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    from mlflow import MlflowClient
-    from mlflow.exceptions import MlflowException
-    from sqlalchemy.exc import SQLAlchemyError
-
-    for chatty in ("mlflow", "alembic"):
-        logging.getLogger(chatty).setLevel(logging.ERROR)
     experiments = defaultdict(list)
     for run in {run.key: run for run in runs}.values():
         experiments[run.experiment].append(run)
-    uri = team_uri()
     local.FOLDER.mkdir(parents=True, exist_ok=True)
     try:
         # So that two commands neither create the database twice nor add a run twice.
         with FileLock(local.FOLDER / "lock"):
-            if not uri:
-                local.prepare()
-            client = MlflowClient(uri or local.uri())
+            client = _connect()
             return sum(_add(client, name, runs) for name, runs in experiments.items())
-    except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
-        cause = _without_passwords(str(error).partition("\n")[0])[:CAUSE_LENGTH]
-        remedy = "once the server is up" if uri else f"after deleting {local.FOLDER}"
-        raise CookbookError(
-            f"cannot write to MLflow at {location()}: {cause}\n"
-            f"No receipt is lost. Run `cookbook track` again {remedy}."
-        ) from None
+    except CookbookError:
+        raise
+    except Exception as error:  # each database's driver and each artifact store has its own kinds
+        raise _explained(error) from None
+
+
+def _connect() -> MlflowClient:
+    from mlflow import MlflowClient
+    from sqlalchemy import NullPool, create_engine
+
+    for chatty in ("mlflow", "alembic"):
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    uri = team_uri()
+    if uri is None:
+        local.prepare()
+    elif uri.startswith(DATABASE_SERVERS):  # which MLflow would retry for minutes, whatever failed
+        create_engine(uri, poolclass=NullPool).connect().close()
+    return MlflowClient(uri or local.uri())
+
+
+def _explained(error: Exception) -> CookbookError:
+    failure = f"cannot write to MLflow at {location()}"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.partition(".")[0]
+        package = PACKAGES.get(module, module)
+        return UnavailableError(f"{failure}: it needs {module}; pip install {package}")
+    cause = _without_passwords(str(error)).strip().partition("\n")[0][:CAUSE_LENGTH]
+    remedy = (
+        "once MLFLOW_TRACKING_URI is right, and it and its artifact store can be reached"
+        if team_uri()
+        else f"once {local.FOLDER} can be written; if it is damaged, delete it"
+    )
+    return CookbookError(
+        f"{failure}: {cause}\nNo receipt is lost. Run `cookbook track` again {remedy}."
+    )
 
 
 def _add(client: MlflowClient, experiment: str, runs: Sequence[Run]) -> int:
     experiment_id = _experiment_id(client, experiment, runs)
-    known = _known_keys(client, experiment_id)
-    if new := [run for run in runs if run.key not in known]:
-        log.info("MLflow: adding %d runs of %s", len(new), experiment)
-    for run in new:
-        _send(client, experiment_id, run)
-    return len(new)
+    known = _known_runs(client, experiment_id)
+    if new := sum(run.key not in known for run in runs):
+        log.info("MLflow: adding %d runs of %s", new, experiment)
+    for run in runs:
+        if run.key not in known:
+            _send(client, experiment_id, run)
+        elif known[run.key].lifecycle_stage == "active":
+            _add_missing_artifacts(client, known[run.key], run)
+    return new
 
 
 def _experiment_id(client: MlflowClient, name: str, runs: Sequence[Run]) -> str:
@@ -103,21 +136,21 @@ def _experiment_id(client: MlflowClient, name: str, runs: Sequence[Run]) -> str:
     return experiment.experiment_id
 
 
-def _known_keys(client: MlflowClient, experiment_id: str) -> set[str]:
+def _known_runs(client: MlflowClient, experiment_id: str) -> dict[str, RunInfo]:
     """A run that someone deleted stays deleted; one that was cut short is sent again."""
     from mlflow.entities import ViewType
 
-    keys, token = set(), None
+    known, token = {}, None
     while True:
         page = client.search_runs([experiment_id], "", ViewType.ALL, page_token=token)
         for run in page:
             key = run.data.tags.get(KEY_TAG)
             if key and run.info.status != "RUNNING":
-                keys.add(key)
+                known[key] = run.info
             elif key and run.info.lifecycle_stage == "active":
                 client.delete_run(run.info.run_id)
         if not (token := page.token):
-            return keys
+            return known
 
 
 def _send(client: MlflowClient, experiment_id: str, run: Run) -> None:
@@ -131,18 +164,27 @@ def _send(client: MlflowClient, experiment_id: str, run: Run) -> None:
         [Metric(key, value, time_ms, 0) for key, value in run.metrics.items() if value is not None],
         [Param(key, value) for key, value in _texts(run.params).items()],
     )
-    if team_uri():
-        with TemporaryDirectory() as folder:
-            _write_artifacts(run, Path(folder))
-            client.log_artifacts(info.run_id, folder)
-    else:
-        _write_artifacts(run, Path(url2pathname(urlsplit(info.artifact_uri).path)))
+    _add_missing_artifacts(client, info, run)
     client.set_terminated(info.run_id, "FAILED" if run.failed else "FINISHED", time_ms)
 
 
-def _write_artifacts(run: Run, folder: Path) -> None:
+def _add_missing_artifacts(client: MlflowClient, info: RunInfo, run: Run) -> None:
+    if not team_uri():
+        folder = Path(url2pathname(urlsplit(info.artifact_uri).path))
+        _write_artifacts(run, {f.name for f in folder.glob("*") if f.stat().st_size}, folder)
+        return
+    present = {file.path for file in client.list_artifacts(info.run_id)}
+    if not present.issuperset(run.artifacts):
+        with TemporaryDirectory() as scratch:
+            _write_artifacts(run, present, Path(scratch))
+            client.log_artifacts(info.run_id, scratch)
+
+
+def _write_artifacts(run: Run, present: set[str], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in run.artifacts.items():
+    for name in run.artifacts.keys() - present:
+        content = run.artifacts[name]
+        (folder / name).unlink(missing_ok=True)  # an empty one, from a write that was cut short
         if isinstance(content, Path):
             try:  # a whole ladder shares one profiler report of many megabytes
                 (folder / name).hardlink_to(content)
@@ -162,4 +204,4 @@ def _texts(values: Mapping[str, object]) -> dict[str, str]:
 
 
 def _without_passwords(text: str) -> str:
-    return re.sub(r"//[^/\s]*@", "//", text)
+    return re.sub(r"(?<=://)(?!/)\S*@|(?<=password=)[^&\s]*", "", text)

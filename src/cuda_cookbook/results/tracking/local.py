@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.paths import WORK
 from cuda_cookbook.results.receipts.store import file_name
 
@@ -14,7 +15,13 @@ ARTIFACTS = FOLDER / "artifacts"
 
 
 def uri(database: Path = DATABASE) -> str:
-    return f"sqlite:///{database.resolve()}"
+    from sqlalchemy import URL, make_url
+
+    path = str(database.resolve())
+    text = URL.create("sqlite", database=path).render_as_string()
+    if make_url(text).database != path:
+        raise CookbookError(f"this SQLAlchemy cannot open {path}: pip install 'sqlalchemy>=2.1'")
+    return text
 
 
 def artifacts_uri(experiment: str) -> str:

@@ -37,7 +37,7 @@ def serve(port: int, runs: Sequence[Run]) -> None:
         raise UnavailableError("the UI needs all of MLflow, not mlflow-skinny: pip install mlflow")
     if _answers(port):
         raise CookbookError(f"port {port} is in use; choose another with --port")
-    command = [sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", local.uri()]
+    command = [sys.executable, "-P", "-m", "mlflow", "ui", "--backend-store-uri", local.uri()]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     # Features that we do not use; the job runner alone takes gigabytes.
     unused = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
