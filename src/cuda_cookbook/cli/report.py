@@ -9,7 +9,7 @@ from cuda_cookbook.cli.command import Outcome
 from cuda_cookbook.cli.main import build_parser
 from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
-from cuda_cookbook.core.files.text import write_atomically
+from cuda_cookbook.core.files.text import followed, write_atomically
 from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.paths import RECEIPTS, WORK
 from cuda_cookbook.core.recipe import Recipe
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> Outcome:
     if not cards:
         raise UnavailableError(f"there are no receipts under {RECEIPTS}/; `dvc repro` makes them")
     if options.readme:
-        write_atomically(README, with_headline(README.read_text(encoding="utf-8"), cards[0]))
+        write_atomically(followed(README), with_headline(README.read_bytes(), cards[0]))
         return Outcome(f"Rewrote the headline in {README}.", {"readme": str(README)})
     return _ladders(cards[0], recipes)
 

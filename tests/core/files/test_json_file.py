@@ -34,6 +34,8 @@ def test_a_row_of_samples_takes_one_line_however_long():
         ('{"a": {"b": 1, "b": 2}}', "duplicate key 'b'"),
         ("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "deeper than the limit"),
         ("[" * 100_000, "deeper than the limit"),
+        ("[" + "{}," * 1_000_000 + "0]", "limit of 1,000,000 lists and objects"),
+        (json.dumps(dict.fromkeys(range(100_001))), "limit of 100,000 keys"),
         ("1" * 5000, "too many digits"),
     ],
     ids=lambda text: text[:20],
@@ -57,3 +59,12 @@ def test_brackets_in_strings_do_not_count_towards_the_depth(tmp_path):
         document = {"{": document}
     (tmp_path / "deep.json").write_text(json.dumps(document))
     assert read_json(tmp_path / "deep.json") == document
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["é", "1.2× in 35 µs · ±", "naïve “façade” – ü", "µ" + "0" * 999], ids=len
+)
+def test_a_short_or_mostly_plain_file_keeps_its_accents(tmp_path, encoding, text):
+    (tmp_path / "a.json").write_text(f'{{"a": "{text}"}}', encoding)
+    assert read_json(tmp_path / "a.json") == {"a": text}

@@ -93,3 +93,14 @@ def test_a_report_does_not_import_torch(project, tmp_path):
     )
     folder = copy_of(project, tmp_path, "h100/transpose")
     subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)
+
+
+def test_a_linked_readme_keeps_its_link_its_encoding_and_its_line_ends(project, report, tmp_path):
+    target = copy_of(project, tmp_path, "h100/transpose") / "about.md"
+    above = "café\r\n".encode("cp1252")
+    target.write_bytes(above + f"{START}\r\n{END}\r\n".encode())
+    (tmp_path / "README.md").symlink_to(target)
+    assert report(tmp_path, "--readme")[0] == 0
+    after = target.read_bytes()
+    assert after.startswith(above) and b"transpose" in after
+    assert after.count(b"\n") == after.count(b"\r\n")

@@ -9,6 +9,8 @@ from cuda_cookbook.core.files.text import DocumentError, read_text
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 32
+MAX_COLLECTIONS = 1_000_000  # lists and objects
+MAX_KEYS = 100_000  # in one object
 LINE_WIDTH = 240
 NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -20,14 +22,15 @@ def read_json(path: Path) -> Any:
         raise DocumentError(path, "is empty")
 
     def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(pairs) > MAX_KEYS:
+            raise DocumentError(path, f"has an object past the limit of {MAX_KEYS:,} keys")
         members = dict(pairs)
         if len(members) < len(pairs):
             [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
             raise DocumentError(path, f"has the duplicate key {key[:80]!r}")
         return members
 
-    if _is_too_deep(text):
-        raise DocumentError(path, f"is nested deeper than the limit of {MAX_DEPTH} levels")
+    _check_limits(path, text)
     try:
         return json.loads(text, object_pairs_hook=unique_keys)
     except json.JSONDecodeError as error:
@@ -45,14 +48,18 @@ def _syntax_cause(error: json.JSONDecodeError) -> str:
     return f"is not valid JSON: {error.msg} at {place}"
 
 
-def _is_too_deep(text: str) -> bool:
+def _check_limits(path: Path, text: str) -> None:
     """Judges by the brackets outside strings, so that a refusal never waits for the parser."""
     unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = unescaped.translate(bytes.maketrans(b"{}", b"[]"), NOT_STRUCTURE)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    collections = brackets.count(b"[")
     for _ in range(MAX_DEPTH):  # each turn removes the innermost level
         brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets or b"[" * (MAX_DEPTH + 1) in brackets
+    if b"[]" in brackets or b"[" * (MAX_DEPTH + 1) in brackets:
+        raise DocumentError(path, f"is nested deeper than the limit of {MAX_DEPTH} levels")
+    if collections > MAX_COLLECTIONS:
+        raise DocumentError(path, f"is past the limit of {MAX_COLLECTIONS:,} lists and objects")
 
 
 def format_json(value: Any, indent: str = "") -> str:

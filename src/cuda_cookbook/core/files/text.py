@@ -1,6 +1,7 @@
 """Text files as editors and shells save them."""
 
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from charset_normalizer import from_bytes
 from cuda_cookbook.core.errors import CookbookError
 
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+STREAMS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 
 
 class DocumentError(CookbookError):
@@ -33,19 +35,32 @@ def read_text(path: Path, limit_bytes: int) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """A reader sees the old file or the whole new one, however this process ends."""
+def followed(path: Path) -> Path:
+    """The file behind a link, for a caller that has checked what it holds."""
+    return path.resolve() if path.is_symlink() and path.is_file() else path
+
+
+def write_atomically(path: Path, text: str | bytes) -> None:
+    """A reader sees the old file or the whole new one, however this process ends.
+
+    A link is replaced, and what it points to is left alone.
+    """
+    data = text.encode(errors="replace") if isinstance(text, str) else text
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_char_device() or path.is_fifo():  # a rename would replace /dev/null itself
-            path.write_text(text, encoding="utf-8")
+        # A rename would replace /dev/null or /dev/stdout itself.
+        if path.is_char_device() or path.is_fifo() or str(path).startswith(STREAMS):
+            with path.open("ab") as stream:
+                stream.write(data)
             return
         try:
-            with partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-                file.write(text)
+            with partial.open("wb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
+            if path.is_file():
+                shutil.copymode(path, partial)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -6,13 +6,33 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, GetCoreSchemaHandler, ValidationError
 
 from cuda_cookbook.core.files.text import DocumentError
 
 Model = TypeVar("Model", bound=BaseModel)
 
 FAULTS_SHOWN = 3
+
+
+class FailFast:
+    """Stops a model at a list's first bad item: a report on each of millions takes gigabytes."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema = handler(source)
+        _mark_lists(schema)
+        return schema
+
+
+def _mark_lists(schema: Any) -> None:
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple"):
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            _mark_lists(part)
 
 
 def validate(schema: type[Model], document: Any, path: Path) -> Model:

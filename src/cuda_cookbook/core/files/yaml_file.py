@@ -1,5 +1,6 @@
 """YAML with limits on size, nesting and aliases, and with no duplicate keys."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ for _tag in ("int", "float", "timestamp"):
 
 def read_yaml(path: Path) -> Any:
     # YAML takes neither an editor's tab nor a web page's no-break space for a space.
-    text = read_text(path, MAX_BYTES).replace("\t", " " * 4).replace("\xa0", " ")
+    typed = read_text(path, MAX_BYTES)
+    text = typed.replace("\t", " " * 4).replace("\xa0", " ")
     try:
         _check_limits(path, text)
         return yaml.load(text, _Loader)
@@ -43,9 +45,19 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise DocumentError(path, f"is truncated or not valid YAML{place}: {problem}") from None
+        cause = f"is truncated or not valid YAML{place}: {problem}{_tabs_hint(typed)}"
+        raise DocumentError(path, cause) from None
     except (yaml.YAMLError, KeyError) as error:  # KeyError: `!!bool maybe`
         raise DocumentError(path, f"is not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _tabs_hint(text: str) -> str:
+    """Tabs alone read well; beside spaces, nothing says how wide one is."""
+    tab = re.search(r"^ *\t[ \t]*[^\s#]", text, re.MULTILINE)
+    if tab is None:
+        return ""
+    line = text.count("\n", 0, tab.start()) + 1
+    return f"; line {line} is indented with a tab, so replace the tabs with spaces"
 
 
 def _check_limits(path: Path, text: str) -> None:

@@ -1,6 +1,8 @@
 """The schema of a bench receipt: one contender's timings, case by case."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import field_validator
 
 from cuda_cookbook.results.receipts.common import CaseRecord, Check, Header, Record
 
@@ -54,6 +56,15 @@ class Timing(Record):
     speedups: tuple[Speedup, ...] = ()
     fastest_baseline: str | None = None
     over_parent: Speedup | None = None
+
+    @field_validator("samples_us", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, rows: Any) -> Any:
+        """pydantic would read true as 1 µs."""
+        for row in rows if isinstance(rows, list) else ():
+            if isinstance(row, list) and bool in map(type, row):
+                raise ValueError("should hold numbers, not true or false")
+        return rows
 
 
 class BenchCase(Record):

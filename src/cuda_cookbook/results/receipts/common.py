@@ -4,12 +4,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from cuda_cookbook.core.files.validation import FailFast
+
 FORMAT_VERSION = 1
 
 Value = bool | int | float | str
 
 
-class Record(BaseModel):
+class Record(FailFast, BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 

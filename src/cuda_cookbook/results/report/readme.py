@@ -31,16 +31,18 @@ HIGHLIGHTS = (
 )
 
 
-def with_headline(readme: str, card: Card) -> str:
-    before, start, rest = readme.partition(START)
-    _, end, after = rest.partition(END)
+def with_headline(readme: bytes, card: Card) -> bytes:
+    """Every byte outside the two marks stays as it is."""
+    before, start, rest = readme.partition(START.encode())
+    _, end, after = rest.partition(END.encode())
     if not (start and end):
         raise CookbookError(f"README.md needs the line {START} and, below it, {END}")
     table = Table(("work", "ours", "baseline", "speed-up"), list(_rows(card)))
     if not table.rows:
         raise MissingReceipt(f"{card.name} has no timing of a kernel of ours")
     body = f"{Markdown('', on_site=False).table(table)}\n\n{conditions(card)} {LEGEND}"
-    return f"{before}{START}\n\n{body}\n\n{END}{after}"
+    newline = "\r\n" if b"\r\n" in readme else "\n"
+    return before + f"{START}\n\n{body}\n\n{END}".replace("\n", newline).encode() + after
 
 
 def _rows(card: Card) -> Iterator[list[Cell]]:

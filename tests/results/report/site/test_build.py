@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 from cuda_cookbook.cli.main import COMMANDS
 from cuda_cookbook.core.paths import SHIPPED
 from cuda_cookbook.results.report.ladder import all_recipes
+from cuda_cookbook.results.report.site.build import _replace
 
 
 class Page(HTMLParser):
@@ -94,3 +95,21 @@ def test_a_folder_that_is_not_the_site_is_not_replaced(project, report, tmp_path
     code, _, error = report(tmp_path, "--site")
     assert (code, "something other than the site" in error) == (1, True)
     assert (tmp_path / "site/thesis.tex").exists()
+
+
+def test_someone_elses_site_is_not_replaced(report, tmp_path):
+    (tmp_path / "site").mkdir()
+    for name in ("search.json", "index.html"):
+        (tmp_path / "site" / name).write_text("mine")
+    assert "something other than the site" in report(tmp_path, "--site")[2]
+
+
+def test_a_new_site_removes_only_the_pages_of_the_last(tmp_path):
+    out = tmp_path / "site"
+    for page in ("old.html", "new.html"):
+        (tmp_path / page).mkdir()
+        (tmp_path / page / page).write_text("page")
+        _replace(tmp_path / page, out)
+        (out / f"notes on {page}").write_text("mine")
+    kept = {"new.html", "notes on old.html", "notes on new.html"}
+    assert {file.name for file in out.glob("[!.]*")} == kept

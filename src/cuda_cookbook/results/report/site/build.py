@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.files.text import write_atomically
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import SHIPPED
 from cuda_cookbook.results.report.evidence import Card, MissingReceipt
@@ -25,8 +26,7 @@ CONFIG = SHIPPED / "zensical.toml"
 _MOST_NAMED = 20
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)*", re.MULTILINE)
-# Zensical writes this into every site, so a folder that holds it is ours to replace.
-_MARK_OF_A_SITE = "search.json"
+_LIST_OF_FILES = ".built.txt"  # in the site: what the next build may remove
 
 
 def build_site(
@@ -41,7 +41,7 @@ def build_site(
     """Returns the number of pages. A failed build leaves the previous site as it was."""
     if not CONFIG.is_file():
         raise UnavailableError("the site is built from a clone; this installation has no docs/")
-    if out.exists() and any(out.iterdir()) and not (out / _MARK_OF_A_SITE).exists():
+    if out.exists() and any(out.iterdir()) and not _is_our_site(out):
         raise CookbookError(f"{out}/ holds something other than the site; move it away")
     if not cards:
         raise MissingReceipt(f"there are no receipts under {receipts}/; `dvc repro` makes them")
@@ -55,9 +55,29 @@ def build_site(
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(receipts / filed.path, copy)
         _run_zensical(Path(folder), strict=not draft)
-        shutil.rmtree(out, ignore_errors=True)
-        shutil.move(Path(folder, "site"), out)
+        _replace(Path(folder, "site"), out.resolve())
         return len(list(site.folder.rglob("*.md")))
+
+
+def _is_our_site(folder: Path) -> bool:
+    """Every site of Zensical's has a search.json, and only ours has receipts beside its pages."""
+    has_other_pages = (folder / "index.html").exists() and not (folder / "receipts").is_dir()
+    return (folder / "search.json").exists() and not has_other_pages
+
+
+def _replace(new: Path, out: Path) -> None:
+    """What the user added, such as a CNAME or a .git, stays."""
+    listing = out / _LIST_OF_FILES
+    earlier = listing.read_text("utf-8", "replace").splitlines() if listing.exists() else []
+    names = {str(file.relative_to(new)) for file in new.rglob("*") if file.is_file()}
+    for name in names:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).unlink(missing_ok=True)  # so that nothing is written through a link
+        shutil.copyfile(new / name, out / name)
+    for file in (out / name for name in set(earlier) - names):
+        if file.is_file() and file.resolve().is_relative_to(out):
+            file.unlink()
+    write_atomically(listing, "\n".join(sorted(names)))
 
 
 def _name_missing(missing: list[str]) -> str:
