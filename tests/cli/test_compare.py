@@ -1,11 +1,13 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from cuda_cookbook.cli.main import run
-from cuda_cookbook.results.receipts.store import write_receipts
+from cuda_cookbook.results.receipts.store import to_document, write_receipts
 
 CONFIG = {"batch": 32, "heads": 8, "seq": 512, "dim": 64}
 
@@ -159,3 +161,96 @@ def test_a_name_stays_text_in_the_markdown_table(compare, bench_receipt, tmp_pat
 def test_the_gate_imports_no_torch():
     script = "import sys, cuda_cookbook.cli.compare; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def checked(correctness, key="correctness"):
+    return {"results": [{"config": CONFIG, "raw_latencies": latencies(0.5), key: correctness}]}
+
+
+@pytest.mark.parametrize(
+    "outcome", [False, 0, 0.0, "0", "no", " FAILED ", None, "", "maybe", [], -1, float("nan")]
+)
+def test_a_check_that_did_not_clearly_pass_gets_no_verdict(compare, outcome):
+    whole_file = plain(latencies(0.5)) | {"correctness": outcome}
+    forms = [outcome, {"passed": outcome}, {"Passed": outcome}, {"ok": outcome}]
+    for new in (*map(checked, forms), checked(outcome, "Correctness"), whole_file):
+        code, result = compare(new, plain(latencies(1)))
+        assert (code, "correctness" in result["error"]) == (1, True)
+
+
+@pytest.mark.parametrize("check", [True, 1, "yes", {"passed": "True"}, {"max_abs_error": 1e-3}])
+def test_a_check_that_passed_or_gives_only_figures_is_compared(compare, check):
+    assert compare(checked(check), plain(latencies(1)))[1]["verdict"] == "improved"
+
+
+@pytest.mark.parametrize(("one", "other"), [(1 << 24, 16777216.0), ("1e3", 1000), (True, 1)])
+def test_a_number_names_one_case_however_it_is_spelt(compare, bench_receipt, one, other):
+    def receipt(value):
+        document = to_document([bench_receipt({512: 40})])
+        document["cases"][0]["case"]["config"] = {"N": value}
+        return document
+
+    def typed(value):
+        return {"config": {"N": value}, "raw_latencies": latencies(0.04)}
+
+    for new, old in [(receipt, receipt), (receipt, typed), (typed, receipt), (typed, typed)]:
+        assert compare(new(one), old(other))[1]["verdict"] == "inconclusive"
+    assert compare(typed([{"a": 2.0}]), typed([{"a": 2}]))[1]["verdict"] == "inconclusive"
+    assert "no case in common" in compare(receipt(2**53), receipt(2**53 + 1))[1]["error"]
+
+
+@pytest.mark.parametrize(("median_us", "words"), [(90.6, "9.4% faster"), (102, "2.0% slower")])
+def test_a_maintained_verdict_says_which_way(compare, bench_receipt, capsys, median_us, words):
+    sides = [bench_receipt({512: median_us})], [bench_receipt({512: 100})]
+    (case,) = compare(*sides, "--markdown", "summary.md")[1]["cases"]
+    assert (case["verdict"], case["change"]) == ("maintained", words)
+    assert run(["compare", "new.json", "old.json"]) == 0
+    for text in (capsys.readouterr().out, Path("summary.md").read_text()):
+        assert f"Verdict: maintained (1 of 1), {words}" in text
+
+
+def test_a_baseline_too_noisy_to_show_a_slowdown_is_named(compare, bench_receipt):
+    old = to_document([bench_receipt({512: 40})])
+    old["cases"][0]["timing"]["samples_us"][0] = [60] * 20
+    code, result = compare([bench_receipt({512: 44})], old)
+    assert (code, "old.json is too noisy" in result["notes"][0]) == (2, True)
+
+
+@pytest.mark.parametrize("junk", ["x", None, True, [], float("nan")], ids=repr)
+@pytest.mark.parametrize("place", ["samples", "processes", "cases", "raw_latencies", "ci95_ms"])
+def test_a_flood_of_junk_is_refused_at_its_first_item(compare, bench_receipt, junk, place):
+    flood, document = [junk] * 50_000, to_document([bench_receipt({512: 40})])
+    timing = document["cases"][0]["timing"]
+    if place in ("samples", "processes"):
+        timing["samples_us"] = [flood] if place == "samples" else flood
+    elif place == "cases":
+        document["cases"] = flood
+    elif place == "raw_latencies":
+        document = plain(flood)
+    else:
+        document = {"config": {}, "statistics": {"median_ms": 1, "ci95_ms": flood}}
+    code, result = compare(document, plain(latencies(1)))
+    assert (code, result["error"][:10]) == (1, "new.json: ")
+    assert not re.search(r"and \d\d+ more", result["error"])
+
+
+@pytest.mark.parametrize("name", ["old.json", "notes.md"])
+@pytest.mark.parametrize("link", [None, Path.symlink_to, Path.hardlink_to])
+def test_markdown_replaces_no_file_of_the_users(compare, name, link):
+    side = plain(latencies(1))
+    compare(side, side)
+    Path("notes.md").write_text("### My notes")
+    before = Path(name).read_bytes()
+    if link:
+        link(Path("out.md"), name)
+    code, result = compare(side, side, "--markdown", "out.md" if link else name)
+    assert (code, "give --markdown another file" in result["error"]) == (1, True)
+    assert Path(name).read_bytes() == before
+
+
+def test_markdown_replaces_an_empty_file_and_its_own_table_through_a_link(compare):
+    Path("summary.md").touch()
+    Path("link.md").symlink_to("summary.md")
+    for median_ms, verdict in [(2, "regressed"), (0.5, "improved")]:
+        compare(plain(latencies(median_ms)), plain(latencies(1)), "--markdown", "link.md")
+        assert Path("summary.md").read_text().startswith(f"### Verdict: {verdict}")

@@ -3,8 +3,10 @@ import pytest
 import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import sem, t
 
 from cuda_cookbook.core import statistics
+from cuda_cookbook.core.statistics import monotone_lower_bound
 
 BOOTSTRAP = {"resamples": 10_000, "seed": 42}
 
@@ -75,3 +77,14 @@ def test_swapping_two_runs_inverts_the_ratio_and_its_interval(first, second):
     a, b = (statistics.median_interval(samples, **BOOTSTRAP) for samples in (first, second))
     there, back = statistics.independent_ratio(a, b), statistics.independent_ratio(b, a)
     assert (there.value * back.value, there.low * back.high) == pytest.approx((1, 1))
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 12])
+@pytest.mark.parametrize("least_margin", [0, 0.5])
+def test_the_monotone_bound_is_the_best_students_bound_under_any_cap(count, least_margin):
+    for values in np.random.default_rng(count).standard_t(2, (20, count)):
+        caps = np.r_[values, np.linspace(values.min(), values.max(), 4000)]
+        capped = np.minimum(values, caps[:, None])
+        margins = np.hypot(t.ppf(0.975, count - 1) * sem(capped, axis=1), least_margin)
+        expected = (capped.mean(axis=1) - margins).max()
+        assert monotone_lower_bound(values, least_margin) == pytest.approx(expected, abs=1e-3)

@@ -2,13 +2,12 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.core.files.text import DocumentError, write_atomically
+from cuda_cookbook.core.files.text import DocumentError, followed, write_atomically
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.results.gate.comparison import Comparison, Row, compare
 from cuda_cookbook.results.gate.reading import read_side
@@ -27,6 +26,7 @@ EXITS = {
 HEADER = (
     "case", "contender", "old µs", "new µs", "new/old", "95% interval", "Cliff's δ", "p", "verdict",
 )  # fmt: skip
+STARTS_OF_A_REPORT = (b"### Verdict: ", b"### The comparison failed")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,13 +42,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> Outcome:
+    if options.markdown:
+        _require_replaceable(options.markdown)
     params = load_params(options.params)
     new, old = read_side(options.new, params), read_side(options.baseline, params)
     result = compare(new, old, params.gate, allow_different_gpus=options.allow_different_gpus)
     if options.markdown:
-        if options.markdown.resolve() in (new.path.resolve(), old.path.resolve()):
-            raise DocumentError(options.markdown, "is an input; give --markdown another file")
-        write_atomically(options.markdown, _markdown(result))
+        write_atomically(followed(options.markdown), _markdown(result))
     data: dict[str, object] = {
         "verdict": result.verdict,
         "cases": [
@@ -61,6 +61,16 @@ def run(options: Namespace) -> Outcome:
     for failure in result.failures:
         log.error("cookbook: %s", failure)
     return Outcome(_text(result), data, EXITS[result.verdict])
+
+
+def _require_replaceable(path: Path) -> None:
+    """Only an empty file or an earlier table, so never an input, whatever link leads to it."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.readline(100)
+        if start and not start.startswith(STARTS_OF_A_REPORT):
+            cause = "is an input, or another file that `compare` did not write"
+            raise DocumentError(path, f"{cause}; give --markdown another file")
 
 
 def _text(result: Comparison) -> str:
@@ -78,8 +88,11 @@ def _markdown(result: Comparison) -> str:
 def _headline(result: Comparison) -> str:
     if result.verdict is None:
         return "The comparison failed, so there is no verdict."
-    count = Counter(row.result.verdict for row in result.rows)[result.verdict]
-    return f"Verdict: {result.verdict} ({count} of {len(result.rows)})"
+    cases = [row.result for row in result.rows if row.result.verdict == result.verdict]
+    line = f"Verdict: {result.verdict} ({len(cases)} of {len(result.rows)})"
+    ordered = sorted(cases, key=lambda case: case.ratio)
+    extremes = dict.fromkeys(filter(None, (ordered[0].change, ordered[-1].change)))
+    return f"{line}, {' to '.join(extremes)}" if extremes else line
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -94,5 +107,5 @@ def _cells(row: Row) -> tuple[str, ...]:
         "{:.3f}–{:.3f}".format(*result.ratio_ci95),
         "-" if result.cliffs_delta is None else f"{result.cliffs_delta:+.2f}",
         "-" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}",
-        result.verdict,
+        f"maintained ({result.change})" if result.verdict == "maintained" else result.verdict,
     )

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import stdtrit
+from numpy.typing import ArrayLike, NDArray
 
 Samples = Sequence[Sequence[float]]  # [process][round], all above zero
 
@@ -59,6 +58,27 @@ def independent_ratio(above: Estimate, below: Estimate) -> Estimate:
     return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
 
 
+def monotone_lower_bound(values: ArrayLike, least_margin: float = 0.0) -> float:
+    """A bound on the mean of two or more values that never falls when one of them rises.
+
+    Student's bound does fall, since a far value widens it by more than it moves the mean. This is
+    the best Student's bound that any cap on the values gives. `least_margin` adds in quadrature.
+    """
+    ordered = np.sort(values)
+    count, rises = len(ordered), ordered - ordered[0]
+    factor = _students_t(count) ** 2 / (count * (count - 1))
+    # Entry i has its cap between values i and i + 1, where the bound is concave in the cap.
+    below = np.arange(1, count + 1)
+    capped_share = 1 - below / count
+    mean = np.cumsum(rises) / below
+    squares = np.maximum(np.cumsum(rises**2) - below * mean**2, 0) + least_margin**2 / factor
+    curvature = factor * below**2 - below * capped_share
+    peak = np.where(curvature > 0, np.sqrt(squares / np.maximum(curvature, 1e-12)), np.inf)
+    step = np.clip(mean + peak, rises, [*rises[1:], rises[-1]]) - mean
+    margin = np.sqrt(factor * (squares + below * capped_share * step**2))
+    return float(ordered[0] + np.max(mean + capped_share * step - margin))
+
+
 def percentile(samples: Samples, percent: float) -> float:
     return float(np.percentile(np.concatenate(samples), percent))
 
@@ -86,8 +106,14 @@ def _interval_over_processes(samples: Samples, resamples: int, seed: int) -> tup
     logs = np.sort(np.log([np.median(rounds) for rounds in samples]))
     count = len(logs)
     means = logs[_resampled_indices(count, resamples, seed)].mean(axis=0)
-    margin = stdtrit(count - 1, 1 - TAIL) * means.std() * math.sqrt(count / (count - 1))
+    margin = _students_t(count) * means.std() * math.sqrt(count / (count - 1))
     return math.exp(logs.mean() - margin), math.exp(logs.mean() + margin)
+
+
+def _students_t(count: int) -> float:
+    from scipy.special import stdtrit  # slow to import, and a bad file never gets here
+
+    return float(stdtrit(count - 1, 1 - TAIL))
 
 
 @lru_cache(maxsize=4)

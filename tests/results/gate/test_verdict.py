@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import DEFAULT_PARAMS
+from cuda_cookbook.core.statistics import Estimate
 from cuda_cookbook.results.gate.side import Timings
 from cuda_cookbook.results.gate.verdict import compare_cases, overall
 
@@ -88,7 +89,7 @@ def simulate(processes, cases, factor, trials):
     return [compare_cases([(news[a], olds[b]) for a, b in pick], PARAMS.gate) for pick in picks]
 
 
-@pytest.mark.parametrize("processes", [1, 5])
+@pytest.mark.parametrize("processes", [1, 2, 5])
 @pytest.mark.parametrize(("cases", "trials"), [(1, 1000), (27, 300)])
 def test_same_against_same_raises_an_alarm_in_at_most_one_percent(processes, cases, trials):
     results = simulate(processes, cases, 1, trials)
@@ -108,3 +109,72 @@ def test_one_slow_case_is_named_among_single_processes_that_do_not_drift_apart()
     pairs = [[timings(draw(random, f, 1, 0, 0.01)) for f in (factor, 1)] for factor in factors]
     verdicts = [result.verdict for result in compare_cases(pairs, PARAMS.gate)]
     assert verdicts == ["regressed"] + ["inconclusive"] * 26
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "verdict"),
+    [
+        ([1.1, 1.1, 1.1, 1.1, 1.5], [1] * 5, "regressed"),
+        ([1.05, 1.1, 1.5, 3, 10], [1] * 5, "regressed"),
+        ([1.1, 5], [1] * 2, "regressed"),
+        ([1, 1.1, 1.1, 1.1, 1.1], [1] * 5, "regressed"),
+        ([1.1] * 5, [1, 1, 1, 1, 0.5], "regressed"),
+        ([0.85, 0.85, 0.85, 0.85, 0.4], [1] * 5, "improved"),
+        ([1, 1, 1, 1.5, 1.5], [1] * 5, "inconclusive"),
+    ],
+)
+def test_a_process_that_moves_further_than_the_rest_hides_nothing(new, old, verdict):
+    random = np.random.default_rng(5)
+    sides = (draw(random, np.c_[each], len(each), 0.001, 0.005) for each in (new, old))
+    assert judge(*sides).verdict == verdict
+
+
+def severity(case):
+    if case.verdict == "maintained":
+        return 1 if case.ratio > 1 else -1
+    return {"improved": -2, "inconclusive": 0, "regressed": 2}[case.verdict]
+
+
+def slow_down(samples, random):
+    """One process, one sample, or a scattering of samples, by a little or by a lot."""
+    processes, rounds = samples.shape
+    process, scattered = random.integers(processes), random.random(samples.shape) < 0.3
+    chosen = [process, (process, random.integers(rounds)), scattered][random.integers(3)]
+    samples[chosen] *= 1 + random.choice([0.003, 0.01, 0.03, 0.5])
+
+
+@pytest.mark.parametrize("processes", [(1, 1), (2, 2), (3, 5), (4, 1), (1, 5), (5, 5), (20, 7)])
+def test_slowing_any_process_or_sample_never_softens_the_verdict(processes):
+    random, seen = np.random.default_rng(6), set()
+    for factor in (0.85, 0.89, 0.96, 1.0, 1.02, 1.04, 1.06):
+        drift = random.choice([0.002, 0.01])
+        new, old = draw(random, factor, processes[0], drift), draw(random, 1, processes[1], drift)
+        forward, backward = [], []
+        for _ in range(12):
+            forward.append(severity(judge(new, old)))
+            backward.append(-severity(judge(old, new)))  # nor does a slower baseline harden it
+            slow_down(new, random)
+        assert (forward, backward) == (sorted(forward), sorted(backward))
+        seen.update(forward)
+    assert seen >= {-2, 0, 2}
+
+
+def test_slowing_some_cases_never_softens_the_verdict_on_another():
+    random = np.random.default_rng(7)
+    news = [draw(random, factor, 1, 0, 0.01) for factor in [1.045] + [1] * 11]
+    olds = [timings(draw(random, 1, 1, 0, 0.01)) for _ in news]
+    for index in range(len(news)):
+        cases = compare_cases([*zip(map(timings, news), olds, strict=True)], PARAMS.gate)
+        assert cases[0].verdict == "regressed"
+        news[index] *= 1 + 0.003 * index
+
+
+def test_raising_any_figure_of_a_summary_never_softens_the_verdict():
+    random, old = np.random.default_rng(8), Timings(Estimate(40, 39.8, 40.3))
+    figures, severities = np.array([39.0, 40, 41]), []
+    for _ in range(200):
+        low, middle, high = figures = np.sort(figures * (1 + 0.01 * (random.random(3) < 0.2)))
+        (case,) = compare_cases([(Timings(Estimate(middle, low, high)), old)], PARAMS.gate)
+        severities.append(severity(case))
+    assert severities == sorted(severities)
+    assert set(severities) == {0, 2}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from cuda_cookbook.core.params import Gate
-from cuda_cookbook.results.gate.side import Entry, Side
+from cuda_cookbook.results.gate.side import Entry, Side, canonical
 from cuda_cookbook.results.gate.verdict import CaseVerdict, Verdict, compare_cases, overall
 
 FAILURES_SHOWN = 5
@@ -64,7 +64,7 @@ def compare(new: Side, old: Side, gate: Gate, *, allow_different_gpus: bool = Fa
     failures = list(_failures(new, old, matching))
     if len(failures) > FAILURES_SHOWN + 1:
         failures[FAILURES_SHOWN:] = [f"and {len(failures) - FAILURES_SHOWN} more"]
-    notes = dict.fromkeys(_notes(new, old, matching, gate))
+    notes = dict.fromkeys([*_notes(new, old, matching, gate), *_caveats(rows, old, gate)])
     return Comparison(rows, tuple(failures), tuple(notes))
 
 
@@ -101,6 +101,16 @@ def _notes(new: Side, old: Side, matching: Matching, gate: Gate) -> Iterator[str
     for a, b in matching.pairs:
         if a.method and b.method and a.method != b.method:
             yield f"The files were timed differently: {a.method} against {b.method}."
+
+
+def _caveats(rows: Iterable[Row], old: Side, gate: Gate) -> Iterator[str]:
+    for result in (row.result for row in rows):
+        (new_low, new_high), (old_low, old_high) = result.new_ci95_us, result.old_ci95_us
+        if result.change and new_low <= old_high and old_low <= new_high:
+            yield "Some intervals overlap only because processes differ in how far they moved."
+        looks_slower = result.verdict == "inconclusive" and result.ratio > gate.regressed_above
+        if looks_slower and old_high > gate.regressed_above * result.old_median_us:
+            yield f"{old.path} is too noisy to confirm an apparent slowdown; measure it again."
 
 
 def _title(entry: Entry) -> str:
@@ -150,11 +160,11 @@ def _same_gpu(new: Side, old: Side) -> bool:
 def _by_case(entries: Iterable[Entry], loosely: bool) -> dict[str, list[Entry]]:
     cases = defaultdict(list)
     for entry in entries:
+        config = {key: canonical(value) for key, value in entry.config.items()}
         if loosely:
-            config = {k: v for k, v in entry.config.items() if v not in IMPLIED.get(k, ())}
-            key: list[object] = [config, entry.inputs]
-        else:
-            key = [entry.recipe, entry.config, entry.inputs]
+            config = {k.lower(): v for k, v in config.items() if v not in IMPLIED.get(k, ())}
+        flags = {key: int(value) for key, value in config.items() if isinstance(value, bool)}
+        key = [None if loosely else entry.recipe, config | flags, entry.inputs]
         cases[json.dumps(key, sort_keys=True)].append(entry)
     return cases
 

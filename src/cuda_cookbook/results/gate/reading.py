@@ -1,18 +1,19 @@
 """Reads a side from bench receipts, or from a plain form: raw latencies, or a summary, in ms."""
 
+import re
+import reprlib
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from cuda_cookbook.core.files.json_file import read_json
 from cuda_cookbook.core.files.text import DocumentError
-from cuda_cookbook.core.files.validation import Integer, Real, validate
+from cuda_cookbook.core.files.validation import FailFast, Integer, Real, validate
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.statistics import Estimate
-from cuda_cookbook.results.gate.side import Entry, Side, Timings
+from cuda_cookbook.results.gate.side import Entry, Side, Timings, canonical
 from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt
 from cuda_cookbook.results.receipts.store import from_document
 
@@ -21,6 +22,10 @@ US_PER_MS = 1000
 SHORTEST_MS, LONGEST_MS = 1e-12, 1e12
 
 GPU_KEYS = ("gpu", "gpu_name", "gpu_model", "device_name", "device")
+PASSED = ("true", "1", "yes", "pass", "passed", "ok")
+FAILED = ("false", "0", "no", "fail", "failed")
+# The keys of a "correctness" that only gives figures, such as max_abs_error, and no outcome.
+FIGURE = re.compile(r"^(max|mean|abs|rel)|tol|mse$")
 
 
 def _is_a_time(value: float) -> float:
@@ -34,7 +39,7 @@ def _is_a_time(value: float) -> float:
 Milliseconds = Annotated[Real, AfterValidator(_is_a_time)]
 
 
-class _Form(BaseModel):
+class _Form(FailFast, BaseModel):
     model_config = ConfigDict(extra="ignore", allow_inf_nan=False)
 
 
@@ -46,14 +51,13 @@ class Summary(_Form):
 
 class Result(_Form):
     config: dict[str, Any]
-    raw_latencies: list[Milliseconds] | None = Field(None, fail_fast=True)
+    raw_latencies: list[Milliseconds] | None = None
     # Read only where there are no samples.
     statistics: Any = None
-    correctness: Any = None
 
 
 class Results(_Form):
-    results: list[Result] = Field(fail_fast=True)
+    results: list[Result]
 
 
 def read_side(path: Path, params: Params) -> Side:
@@ -108,6 +112,8 @@ def _check_samples(samples_us: Sequence[Sequence[float]], name: str, path: Path)
         raise DocumentError(path, f"{name} has too few samples: {cause}")
     if (least := min(map(min, samples_us))) <= 0:
         raise DocumentError(path, f"{name} has a negative or zero sample: {least}")
+    if least < SHORTEST_MS * US_PER_MS or max(map(max, samples_us)) > LONGEST_MS * US_PER_MS:
+        raise DocumentError(path, f"{name} has a sample that is no time in microseconds")
 
 
 def _side_of_plain(document: dict[str, Any], path: Path, params: Params) -> Side:
@@ -116,19 +122,19 @@ def _side_of_plain(document: dict[str, Any], path: Path, params: Params) -> Side
     else:
         results = [validate(Result, document, path)]
     entries: dict[str, Entry] = {}
-    for result in results:
-        entry = _plain_entry(result, path, params)
+    all_passed = _passed(document, path)
+    for result, record in zip(results, document.get("results", [document]), strict=True):
+        entry = _plain_entry(result, _passed(record, path) and all_passed, path, params)
         if entry.case in entries:
             raise DocumentError(path, f"has a duplicate result for {entry.case}")
         entries[entry.case] = entry
     return Side(path, tuple(entries.values()), _gpu(document.get("metadata")), is_plain=True)
 
 
-def _plain_entry(result: Result, path: Path, params: Params) -> Entry:
-    config = {key.strip().lower(): _canonical(value) for key, value in result.config.items()}
+def _plain_entry(result: Result, passed: bool, path: Path, params: Params) -> Entry:
+    config = {key: canonical(value) for key, value in _by_lower_key(result.config).items()}
     name = " ".join(f"{key}={value}" for key, value in sorted(config.items())) or "(no config)"
-    check = result.correctness
-    if _canonical(check.get("passed") if isinstance(check, dict) else check) is False:
+    if not passed:
         return Entry(name, config, None)
     if result.raw_latencies is None:
         return Entry(name, config, _summarised(result, name, path))
@@ -154,14 +160,23 @@ def _check_count(count: int, name: str, path: Path) -> None:
         raise DocumentError(path, f"{name} has too few samples: {count}, not {MIN_SAMPLES} or more")
 
 
-def _canonical(value: object) -> object:
-    """512, 512.0 and "512" name one case."""
-    if isinstance(value, str):
-        value = {"true": True, "false": False}.get(value.strip().lower(), value.strip())
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = float(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _passed(record: dict[str, Any], path: Path) -> bool:
+    """A record that speaks of correctness passes only if it clearly says so."""
+    check = _by_lower_key(record).get("correctness", True)
+    if isinstance(check, dict):
+        check = _by_lower_key(check)
+        is_figures = all(FIGURE.search(key) for key in check)
+        if "passed" not in check and not is_figures:
+            raise DocumentError(path, 'has a "correctness" with no "passed"; add true or false')
+        check = check.get("passed", True)
+    word = str(canonical(check)).lower() if isinstance(check, str | int | float) else ""
+    if word not in PASSED + FAILED:
+        raise DocumentError(path, f"correctness should be true or false, not {reprlib.repr(check)}")
+    return word in PASSED
+
+
+def _by_lower_key(record: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in record.items()}
 
 
 def _gpu(metadata: object) -> str | None:
