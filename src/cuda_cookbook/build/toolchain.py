@@ -139,8 +139,9 @@ def _is_recent(nvcc: Tool) -> bool:
 
 def _toolkit_nvccs() -> Iterator[Path]:
     toolkits = [TOOLKITS / "cuda", *sorted(TOOLKITS.glob("cuda-*"), reverse=True)]
-    for folder in (*filter(None, os.get_exec_path()), *(kit / "bin" for kit in toolkits)):
-        if os.access(nvcc := Path(folder, "nvcc").absolute(), os.X_OK):
+    on_path = [Path(folder).absolute() for folder in os.get_exec_path() if folder]
+    for folder in on_path + [kit / "bin" for kit in toolkits]:
+        if os.access(nvcc := folder / "nvcc", os.X_OK):
             yield nvcc
 
 

@@ -29,8 +29,14 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def _as_text(loader: yaml.SafeLoader, node: Any) -> object:
+    return loader.construct_scalar(node)
+
+
 for _tag in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_scalar)
+    _Loader.add_constructor(
+        f"tag:yaml.org,2002:{_tag}", lambda own, node: own.construct_scalar(node)
+    )
 
 
 def read_yaml(path: Path) -> Any:

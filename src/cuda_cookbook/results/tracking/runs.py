@@ -34,7 +34,7 @@ class Run:
 
 def runs_of(receipts: Iterable[Header]) -> list[Run]:
     runs, latest = [], {}
-    timed_together = defaultdict(list)
+    timed_together: dict[tuple[str, ...], list[tuple[Run, str, Timing]]] = defaultdict(list)
     ordered = sorted(receipts, key=lambda receipt: (receipt.kind, receipt.created))
     for receipt in ordered:  # "bench" sorts before "profile"
         if isinstance(receipt, BenchReceipt):
