@@ -34,9 +34,7 @@ def _as_text(loader: yaml.SafeLoader, node: Any) -> object:
 
 
 for _tag in ("int", "float", "timestamp"):
-    _Loader.add_constructor(
-        f"tag:yaml.org,2002:{_tag}", lambda own, node: own.construct_scalar(node)
-    )
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _as_text)
 
 
 def read_yaml(path: Path) -> Any:
