@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from cuda_cookbook.cli.main import run
+from cuda_cookbook.harness import environment
 
 
 def checks_in(output):
@@ -17,6 +18,7 @@ def test_a_working_machine_passes_and_compiles_a_kernel(capsys):
     assert run(["env", "--json"]) == 0
     checks = checks_in(capsys.readouterr().out)
     assert checks["compile a kernel"]["state"] == "ok"
+    assert "measured on" in checks["our timings"]["detail"]
     assert checks["run it"]["state"] == ("ok" if torch.cuda.is_available() else "missing")
 
 
@@ -45,3 +47,21 @@ def test_wsl2_is_supported_and_wsl1_is_not(monkeypatch, capsys, release, state, 
     system = checks_in(capsys.readouterr().out)["system"]
     assert system["state"] == state
     assert words in system["detail"]
+
+
+@pytest.mark.parametrize(
+    ("cards", "state", "words"),
+    [
+        ([(9, 0)], "ok", "have been measured on Hopper"),
+        ([(9, 0), (8, 9)], "missing", "no kernel of ours has been measured on Ada"),
+        ([(13, 0)], "missing", "no kernel of ours has been measured on sm_130"),
+    ],
+)
+def test_it_says_whether_our_kernels_were_measured_on_this_architecture(
+    monkeypatch, cards, state, words
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
+    finding = environment.examine("our timings", environment._our_timings)
+    assert finding.state == state and words in finding.detail

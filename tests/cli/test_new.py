@@ -2,6 +2,7 @@ import json
 import shlex
 
 from cuda_cookbook.cli.main import run
+from cuda_cookbook.harness.selection import parse_candidates
 
 
 def test_the_printed_command_checks_the_new_file(tmp_path, capsys):
@@ -26,3 +27,9 @@ def test_an_unknown_recipe_or_an_empty_name_writes_nothing(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert run(["new", "softmax", "mine"]) == run(["new", "add", ""]) == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run(["new", "add", "~old.py"]) == 0
+    assert parse_candidates(["~old.py:run"])[0].file == tmp_path / "~old.py"

@@ -18,3 +18,4 @@ class Outcome:
     text: str
     data: object  # printed in place of the text under --json
     exit: Exit = Exit.SUCCESS
+    error: str | None = None  # printed last, on stderr

@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> Outcome:
 
     sanitizers = TOOLS if options.sanitize else ("memcheck",) if options.memcheck else ()
     result = fuzz(selection, sanitizers=sanitizers, replay=replay, out=options.out)
-    flags = ["--params", str(options.params.expanduser().resolve())] if options.params else []
+    flags = ["--params", str(options.params.resolve())] if options.params else []
     return show(result, flags + (["--device", options.device] if options.device else []))
 
 

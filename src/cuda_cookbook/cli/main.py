@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import errno
+import io
 import json
 import logging
 import os
@@ -12,6 +14,7 @@ from typing import NoReturn
 
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.core.errors import INTERRUPTED, CookbookError, UnavailableError
+from cuda_cookbook.core.streams import FORGIVING, lossy_stream
 
 # Each is a module of this package with `configure(parser)` and `run(options) -> Outcome`.
 COMMANDS = {
@@ -37,6 +40,9 @@ class Parser(argparse.ArgumentParser):
         # argparse would exit 2, which a gate reads as "no significant difference".
         raise CookbookError(f"{message}\nSee `{self.prog} --help`.")
 
+    def print_help(self, file: object = None) -> NoReturn:
+        sys.exit(finish(lambda: Outcome(self.format_help().rstrip(), None)))
+
 
 def build_parser(configured: Sequence[str] = tuple(COMMANDS)) -> Parser:
     """Imports only the `configured` commands, so that none pays for the others."""
@@ -58,36 +64,50 @@ def run(arguments: Sequence[str]) -> int:
         with contextlib.redirect_stdout(sys.stderr):  # a user's code may print
             return options.run(options)
 
-    return finish(command, as_json="--json" in arguments)
+    return finish(command, as_json="--json" in arguments, is_gate="compare" in arguments[:1])
 
 
-def finish(work: Callable[[], Outcome], *, as_json: bool = False) -> int:
-    """Prints the outcome or the error, and returns the exit code."""
+def finish(work: Callable[[], Outcome], *, as_json: bool = False, is_gate: bool = False) -> int:
+    """Prints the outcome, then any error, and returns the exit code.
+
+    Output that is lost fails a command, but not the gate, whose exit code is itself the answer.
+    """
     try:
         outcome = work()
     except (CookbookError, OSError) as error:
-        print(f"cookbook: {error}", file=sys.stderr)
         code = Exit.SKIPPED if isinstance(error, UnavailableError) else Exit.FAILURE
-        outcome = Outcome("", {"error": str(error)}, code)
+        outcome = Outcome("", {"error": str(error)}, code, str(error))
     except KeyboardInterrupt:
         print("cookbook: interrupted", file=sys.stderr)
         return INTERRUPTED
-    if as_json:
-        _show(json.dumps(outcome.data, indent=2, allow_nan=False))
-    elif outcome.text:
-        _show(outcome.text)
-    return outcome.exit
+    text = json.dumps(outcome.data, indent=2, allow_nan=False) if as_json else outcome.text
+    is_lost = bool(text) and not _show(text)
+    if outcome.error:
+        print(f"cookbook: {outcome.error}", file=sys.stderr)
+    return Exit.FAILURE if is_lost and not is_gate else outcome.exit
 
 
-def _show(text: str) -> None:
-    """A reader such as `head` may leave early; the exit code is still the command's own."""
+def _show(text: str) -> bool:
+    """False if it was lost. Nothing is where stdout was closed, or `head` has left early."""
     try:
         print(text, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        if error.errno != errno.EPIPE:
+            print(f"cookbook: stdout cannot be written: {error.strerror}", file=sys.stderr)
+        return error.errno in (errno.EPIPE, errno.EBADF)
+    return True
 
 
-def show_progress() -> None:
+def prepare_streams() -> None:
+    # The next file to be opened would take a closed stream's number, and get what is printed.
+    while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = lossy_stream(2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors=FORGIVING)
     progress = logging.getLogger("cuda_cookbook")
     progress.addHandler(logging.StreamHandler(sys.stderr))
     progress.setLevel(logging.INFO)
@@ -95,5 +115,5 @@ def show_progress() -> None:
 
 
 def main() -> NoReturn:
-    show_progress()
+    prepare_streams()
     sys.exit(run(sys.argv[1:]))

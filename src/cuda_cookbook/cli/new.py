@@ -2,11 +2,10 @@
 
 import argparse
 import shlex
-from pathlib import Path
 
 from cuda_cookbook.cli.command import Outcome
-from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.ops.registry import STARTER_FUNCTION, built_in_recipe, recipe_names, starter
+from cuda_cookbook.harness.starter import write_starter
+from cuda_cookbook.ops.registry import recipe_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,24 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Outcome:
-    recipe = built_in_recipe(options.recipe).name
-    name = options.name if options.name.endswith((".cu", ".py")) else f"{options.name}.cu"
-    file = Path(name).expanduser()
-    if not file.suffix:
-        raise CookbookError(f"{options.name!r} is no file name; try mine.cu or mine.py")
-    text = starter(recipe, file.suffix).read_bytes()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with file.open("xb") as stream:
-            stream.write(text)
-    except FileExistsError:
-        raise CookbookError(f"{file} exists already, and was left as it is") from None
-
-    candidate = f"{file}:{STARTER_FUNCTION}" if file.suffix == ".py" else str(file)
-    if candidate.startswith("-"):
-        candidate = f"./{candidate}"
+    file, candidate = write_starter(options.recipe, options.name)
     commands = [
-        shlex.join(["cookbook", command, recipe, "--candidate", candidate])
+        shlex.join(["cookbook", command, options.recipe, "--candidate", candidate])
         for command in ("fuzz", "bench", "profile")
     ]
     return Outcome(

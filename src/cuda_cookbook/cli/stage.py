@@ -20,8 +20,7 @@ def run(stage: str, recipe: str = "") -> int:
         code = main.finish(lambda: _outcome(stage, recipe))
     if code != Exit.SKIPPED:
         return code
-    print("Skipped on this machine; the pipeline goes on.")
-    return Exit.SUCCESS
+    return main.finish(lambda: Outcome("Skipped on this machine; the pipeline goes on.", None))
 
 
 def _outcome(stage: str, recipe: str) -> Outcome:
@@ -39,5 +38,5 @@ def _outcome(stage: str, recipe: str) -> Outcome:
 
 
 if __name__ == "__main__":
-    main.show_progress()
+    main.prepare_streams()
     sys.exit(run(*sys.argv[1:]))

@@ -13,3 +13,11 @@ DEFAULT_PARAMS = SHIPPED / "params.yaml"
 RECEIPTS = Path("receipts")
 WORK = Path(".cookbook")
 REPORTS = WORK / "profiles"  # Nsight Compute's own files
+
+
+def with_home(path: Path) -> Path:
+    """Expands `~` and `~user`. Any other name that starts so, such as `~old.py`, is a file's."""
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        return path

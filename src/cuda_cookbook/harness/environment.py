@@ -3,6 +3,7 @@
 Only the checks import torch, since whether it imports is one of them.
 """
 
+import os
 import platform
 import subprocess
 import sys
@@ -14,11 +15,17 @@ import pynvml
 
 from cuda_cookbook.build.builder import BuildError, build
 from cuda_cookbook.build.toolchain import Tool, find_host_compiler, find_ninja, find_nvcc, find_tool
-from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, OLDEST_CAPABILITY, architecture
+from cuda_cookbook.core.cards import (
+    ARCHITECTURES,
+    DEFAULT_CAPABILITY,
+    OLDEST_CAPABILITY,
+    architecture,
+)
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.machine import ask_nvml, nvml_handle, resolve_device
+from cuda_cookbook.harness.plain_paths import scratch_folder
 from cuda_cookbook.harness.profile.profiler import explain_refusal, find_ncu
 
 # One tiny kernel goes down the road of every other: compile, load, launch, profile.
@@ -55,6 +62,7 @@ def examine_machine() -> list[Finding]:
         "torch's CUDA": _torch_cuda,
         "driver": _driver,
         "GPU": _gpu,
+        "our timings": _our_timings,
         "NVML": _nvml,
         "nvcc": lambda: _located(find_nvcc()),
         "host compiler": lambda: _located(find_host_compiler()),
@@ -120,6 +128,22 @@ def _gpu() -> str:
     )
 
 
+def _our_timings() -> str:
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    here = [architecture(torch.cuda.get_device_capability(index)) for index in range(count)]
+    known = " and ".join(card.name for card in ARCHITECTURES.values() if card.measured)
+    if not here:
+        raise UnavailableError(f"there is no GPU here; our kernels have been measured on {known}")
+    if others := " or ".join(dict.fromkeys(card.name for card in here if not card.measured)):
+        raise UnavailableError(
+            f"no kernel of ours has been measured on {others}, only on {known}: "
+            "`cookbook bench RECIPE` times one here"
+        )
+    return f"our kernels have been measured on {here[0].name}"
+
+
 def _nvml() -> str:
     version = ask_nvml(pynvml.nvmlSystemGetNVMLVersion)
     if version is None or (resolve_device(None) != "cpu" and nvml_handle("cuda:0") is None):
@@ -169,13 +193,15 @@ def _profiles() -> str:
     library = build([_unit()])[_unit()].library
     ncu = [str(find_ncu().path), "--clock-control=none", f"--metrics={_COUNTER}"]
     try:
-        done = subprocess.run(
-            [*ncu, sys.executable, "-c", _LAUNCH, library],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROFILER_TIMEOUT_S,
-        )
+        with scratch_folder() as folder:
+            done = subprocess.run(
+                [*ncu, sys.executable, "-c", _LAUNCH, library],
+                env={**os.environ, "TMPDIR": str(folder)},
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_PROFILER_TIMEOUT_S,
+            )
     except subprocess.TimeoutExpired:
         raise UnavailableError("ncu hangs: stop any other profiler, and try again") from None
     output = done.stdout + done.stderr

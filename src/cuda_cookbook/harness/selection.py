@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, Capability
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.params import Params
+from cuda_cookbook.core.paths import with_home
 from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.contenders.load import load_recipe, units
@@ -146,7 +148,7 @@ def parse_candidates(texts: Sequence[str]) -> tuple[Contender, ...]:
 
 
 def _existing(path: Path) -> Path:
-    file = path.expanduser().resolve()
+    file = Path(os.path.realpath(with_home(path)))  # `resolve` raises on a loop of links
     if not file.is_file():
         raise CookbookError(f"{path}: no such file")
     return file

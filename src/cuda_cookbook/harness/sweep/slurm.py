@@ -22,6 +22,7 @@ JOB_MINUTES = 30
 POLL_S = 5
 # squeue's reasons for a wait that only a person can end.
 STUCK = re.compile(r"\w*(?:TimeLimit|MaxWall|NeverSatisfied|JobHeld|PartitionConfig)\w*")
+CHATTER = ("srun: ", "submitit WARNING")  # in a job's log
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class SlurmRunner:
         limit = f"its time limit (time={self.options.get('time', JOB_MINUTES)})"
         if "DUE TO TIME LIMIT" in said:
             return f"it reached {limit}; give it more with --sbatch time=MINUTES"
-        own = [line for line in said.splitlines() if not line.startswith("srun: ")]
+        own = [line for line in said.splitlines() if not line.startswith(CHATTER)]
         if own:
             return f"its log ends with: {own[-1]}"
         return f"it logged no error: it was cancelled, reached {limit}, or cannot see this folder"

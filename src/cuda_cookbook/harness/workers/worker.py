@@ -17,6 +17,7 @@ from subprocess import PIPE, STDOUT
 from typing import Any, TypeVar
 
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.streams import lossy_stream
 from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, from_exit_code
 from cuda_cookbook.harness.workers.fork_server import start_fork_server
 from cuda_cookbook.harness.workers.mailbox import Mailbox
@@ -169,6 +170,7 @@ def serve(channel: int, mailbox_descriptor: int, stderr: int) -> None:
     """The worker's main function."""
     for stream in (1, 2):  # the parent's stdout may have to stay pure JSON
         os.dup2(stderr, stream)
+    sys.stdout, sys.stderr = lossy_stream(1), lossy_stream(2)
     for descriptor in (channel, mailbox_descriptor, stderr):
         os.set_inheritable(descriptor, False)
     parent, mailbox = Connection(channel), Mailbox(mailbox_descriptor)

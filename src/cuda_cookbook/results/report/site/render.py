@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from cuda_cookbook.core.cards import ARCHITECTURES
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.core.recipe import Case, Recipe
@@ -65,6 +66,7 @@ class Renderer:
             "Figure": Figure,
             "RungName": RungName,
             "advice": ADVICE,
+            "architectures": ARCHITECTURES,
             "card": site.cards[0],
             "cards": site.cards,
             "code": code,
