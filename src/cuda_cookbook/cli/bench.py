@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from cuda_cookbook.cli import build
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import add_target_flags, selection_of
+from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
 from cuda_cookbook.core.paths import WORK
+from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, by_reason
 from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt, Speedup, Timing
 from cuda_cookbook.results.receipts.store import file_name, to_document
@@ -28,11 +29,12 @@ configure = add_target_flags
 
 
 def run(options: Namespace) -> Outcome:
+    out = checked_out(options.out)
     selection = selection_of(options)
     from cuda_cookbook.harness.measure.bench import bench
 
-    out = options.out or WORK / f"{file_name(selection.ref.name)}.bench.json"
-    return show(bench(selection, out=out))
+    out = out or WORK / f"{file_name(selection.ref.name)}.bench.json"
+    return shown(lambda: bench(selection, out=out), show)
 
 
 def show(result: "BenchResult") -> Outcome:
@@ -42,19 +44,19 @@ def show(result: "BenchResult") -> Outcome:
     ]
     if result.selection.device == "cpu":
         parts.append("Timed on the CPU: no kernel of ours ran.")
-    parts.append(f"Receipts: {result.out}")
-    return Outcome("\n\n".join(parts), to_document(result.receipts), EXITS[result.verdict])
+    data, code = to_document(result.receipts), EXITS[result.verdict]
+    return Outcome("\n\n".join(parts), data, code, files=f"Receipts: {result.out}")
 
 
 def _text(receipts: Sequence[BenchReceipt], subject_count: int) -> str:
     """The first `subject_count` receipts are what was asked about; the rest are baselines."""
     names = list(dict.fromkeys(c.case.name for receipt in receipts for c in receipt.cases))
     subjects = receipts[:subject_count] or receipts
-    shown = receipts if len(names) <= MOST_CASES_IN_FULL else subjects
+    listed = receipts if len(names) <= MOST_CASES_IN_FULL else subjects
     rows = [
         _row(receipt, case)
         for name in names
-        for receipt in shown
+        for receipt in listed
         for case in receipt.cases
         if case.case.name == name
     ]

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from cuda_cookbook.build.builder import Built
 from cuda_cookbook.build.plan import parse_architectures
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
+from cuda_cookbook.cli.target import shown
 from cuda_cookbook.core.cards import architecture
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.variant import Unit
@@ -38,7 +40,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> Outcome:
-    result = build_variants(
+    build = partial(
+        build_variants,
         options.target,
         load_params(options.params),
         only=options.only,
@@ -46,7 +49,7 @@ def run(options: Namespace) -> Outcome:
         shipped_only=options.shipped,
         out=options.out,
     )
-    return show(result)
+    return shown(build, show)
 
 
 def show(result: BuildResult) -> Outcome:

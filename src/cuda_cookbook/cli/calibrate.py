@@ -3,15 +3,20 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import check_out
+from cuda_cookbook.cli.target import shown
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.calibration import PARTS
+from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
 from cuda_cookbook.results.receipts.store import to_document
+
+if TYPE_CHECKING:
+    from cuda_cookbook.harness.calibration.run import CalibrationResult
 
 POOL_PROCESSES = 40
 
@@ -37,16 +42,20 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> Outcome:
-    check_out(options.out)
+    out = checked_out(options.out)
     workers.start_fork_server()
     params = load_params(options.params)
     from cuda_cookbook.harness.calibration.run import calibrate
 
-    result = calibrate(options.part, options.pool, params, options.device, options.out)
+    return shown(lambda: calibrate(options.part, options.pool, params, options.device, out), show)
+
+
+def show(result: "CalibrationResult") -> Outcome:
     notes = [f"warning: {text}" for text in result.receipt.warnings]
     notes += [f"MISSED: {text}" for text in result.missed]
-    text = "\n\n".join([*_sections(result.receipt), "\n".join([*notes, f"Receipt: {result.out}"])])
-    return Outcome(text, to_document([result.receipt]), EXITS[result.verdict])
+    text = "\n\n".join(filter(None, [*_sections(result.receipt), "\n".join(notes)]))
+    data, code = to_document([result.receipt]), EXITS[result.verdict]
+    return Outcome(text, data, code, files=f"Receipt: {result.out}")
 
 
 def _sections(receipt: CalibrationReceipt) -> Iterator[str]:

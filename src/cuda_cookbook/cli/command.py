@@ -19,3 +19,4 @@ class Outcome:
     data: object  # printed in place of the text under --json
     exit: Exit = Exit.SUCCESS
     error: str | None = None  # printed last, on stderr
+    files: str = ""  # a line after the text, on where the results were written

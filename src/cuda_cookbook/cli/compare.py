@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.core.files.text import DocumentError, followed, write_atomically
+from cuda_cookbook.core.files.output import replaceable, starts_with
+from cuda_cookbook.core.files.text import DocumentError, write_atomically
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.results.gate.comparison import Comparison, Row, compare
 from cuda_cookbook.results.gate.reading import read_side
@@ -42,13 +43,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> Outcome:
-    if options.markdown:
-        _require_replaceable(options.markdown)
+    if markdown := options.markdown:
+        markdown = replaceable(markdown, "--markdown", "table of `compare`", _is_earlier_table)
     params = load_params(options.params)
     new, old = read_side(options.new, params), read_side(options.baseline, params)
     result = compare(new, old, params.gate, allow_different_gpus=options.allow_different_gpus)
-    if options.markdown:
-        write_atomically(followed(options.markdown), _markdown(result))
     data: dict[str, object] = {
         "verdict": result.verdict,
         "cases": [
@@ -60,17 +59,16 @@ def run(options: Namespace) -> Outcome:
         data["error"] = "; ".join(result.failures)
     for failure in result.failures:
         log.error("cookbook: %s", failure)
+    try:
+        if markdown:
+            write_atomically(markdown, _markdown(result))
+    except DocumentError as error:
+        return Outcome(_text(result), data, Exit.FAILURE, str(error))
     return Outcome(_text(result), data, EXITS[result.verdict])
 
 
-def _require_replaceable(path: Path) -> None:
-    """Only an empty file or an earlier table, so never an input, whatever link leads to it."""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.readline(100)
-        if start and not start.startswith(STARTS_OF_A_REPORT):
-            cause = "is an input, or another file that `compare` did not write"
-            raise DocumentError(path, f"{cause}; give --markdown another file")
+def _is_earlier_table(file: Path) -> bool:
+    return starts_with(file, *STARTS_OF_A_REPORT)
 
 
 def _text(result: Comparison) -> str:

@@ -11,9 +11,10 @@ from pydantic import Field, ValidationError
 
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import add_target_flags, selection_of
+from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.verdict import by_reason, listed
 from cuda_cookbook.results.receipts.common import CaseRecord
@@ -44,14 +45,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Outcome:
     replay = None if options.replay is None else _parse_replay(options.replay)
+    out = checked_out(options.out)
     selection = selection_of(options)
     from cuda_cookbook.harness.check.fuzz import fuzz
     from cuda_cookbook.harness.check.sanitize import TOOLS
 
     sanitizers = TOOLS if options.sanitize else ("memcheck",) if options.memcheck else ()
-    result = fuzz(selection, sanitizers=sanitizers, replay=replay, out=options.out)
     flags = ["--params", str(options.params.resolve())] if options.params else []
-    return show(result, flags + (["--device", options.device] if options.device else []))
+    flags += ["--device", options.device] if options.device else []
+    return shown(
+        lambda: fuzz(selection, sanitizers=sanitizers, replay=replay, out=out),
+        lambda result: show(result, flags),
+    )
 
 
 def show(result: "FuzzResult", flags: Sequence[str] = ()) -> Outcome:
@@ -117,15 +122,15 @@ def _row(receipt: FuzzReceipt) -> dict[str, str | None]:
 def _details(receipt: FuzzReceipt, selection: Selection, flags: Sequence[str]) -> str:
     lines = [receipt.error] if receipt.error else []
     if failures := receipt.failures:
-        shown = receipt.shrunk or failures[0]
-        case = shown.case
+        example = receipt.shrunk or failures[0]
+        case = example.case
         config = " ".join(f"{key}={value}" for key, value in case.config.items())
         lines += [
             f"fails on: {listed([failure.case.name for failure in failures], MOST_NAMED)}",
             f"{case.name}: {config}, {case.values} values, {case.layout}",
-            str(shown.check.failure),
+            str(example.check.failure),
             *receipt.warnings,
-            f"replay: {_replay_command(receipt, shown, selection, flags)}",
+            f"replay: {_replay_command(receipt, example, selection, flags)}",
         ]
     lines += [f"{run.tool}: {run.report}" for run in receipt.sanitized if not run.passed]
     return f"{receipt.subject.name} FAILED\n" + indent("\n".join(lines), "  ")

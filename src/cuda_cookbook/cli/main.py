@@ -80,7 +80,9 @@ def finish(work: Callable[[], Outcome], *, as_json: bool = False, is_gate: bool 
     except KeyboardInterrupt:
         print("cookbook: interrupted", file=sys.stderr)
         return INTERRUPTED
-    text = json.dumps(outcome.data, indent=2, allow_nan=False) if as_json else outcome.text
+    text = "\n\n".join(filter(None, (outcome.text, outcome.files)))
+    if as_json:
+        text = json.dumps(outcome.data, indent=2, allow_nan=False)
     is_lost = bool(text) and not _show(text)
     if outcome.error:
         print(f"cookbook: {outcome.error}", file=sys.stderr)

@@ -6,8 +6,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.target import add_target_flags, selection_of
+from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.harness.saving import checked_profile_out
 from cuda_cookbook.results.receipts.store import to_document
 
 if TYPE_CHECKING:
@@ -31,12 +32,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Outcome:
     if options.timeline and (options.full or options.source or options.out):
         raise CookbookError("--timeline makes no receipt; leave out --full, --source and --out")
+    out = checked_profile_out(options.out)
     selection = selection_of(options)
     from cuda_cookbook.harness.profile.run import profile, record_timeline
 
     if options.timeline:
         return show(record_timeline(selection), is_timeline=True)
-    return show(profile(selection, full=options.full, source=options.source, out=options.out))
+    return shown(
+        lambda: profile(selection, full=options.full, source=options.source, out=out), show
+    )
 
 
 def show(result: "ProfileResult", *, is_timeline: bool = False) -> Outcome:
@@ -50,5 +54,5 @@ def show(result: "ProfileResult", *, is_timeline: bool = False) -> Outcome:
     if not result.receipts:
         return Outcome("", data, code)
     blocks = [profiled.report for receipt in result.receipts for profiled in receipt.cases]
-    blocks.append(f"{opening} A profile checks no result: `cookbook fuzz` does.")
-    return Outcome("\n\n".join(blocks), to_document(result.receipts), code)
+    blocks.append("A profile checks no result: `cookbook fuzz` does.")
+    return Outcome("\n\n".join(blocks), to_document(result.receipts), code, files=opening)

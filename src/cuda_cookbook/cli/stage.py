@@ -6,18 +6,13 @@ from importlib import import_module
 
 from cuda_cookbook.cli import env, main
 from cuda_cookbook.cli.command import EXITS, Exit, Outcome
+from cuda_cookbook.cli.target import shown
 from cuda_cookbook.harness import pipeline
-
-# These take no recipe and decide nothing of their own, so they are the commands themselves.
-COMMANDS = {"track": ["track"], "docs": ["report", "--site"]}
 
 
 def run(stage: str, recipe: str = "") -> int:
     """DVC stops at any exit code but 0, so what this machine cannot run only leaves a notice."""
-    if stage in COMMANDS:
-        code = main.run(COMMANDS[stage])
-    else:
-        code = main.finish(lambda: _outcome(stage, recipe))
+    code = main.finish(lambda: _outcome(stage, recipe))
     if code != Exit.SKIPPED:
         return code
     return main.finish(lambda: Outcome("Skipped on this machine; the pipeline goes on.", None))
@@ -33,8 +28,18 @@ def _outcome(stage: str, recipe: str) -> Outcome:
             f"Filed {len(filed)} receipts in {filed[0].parent}/." if filed else "Nothing to file."
         )
         return Outcome(text, None)
-    result = pipeline.run_stage(stage, recipe)
-    return import_module(f"cuda_cookbook.cli.{stage}").show(result)
+    if stage == "track":
+        from cuda_cookbook.cli.track import show
+        from cuda_cookbook.results.tracking.track import track
+
+        return show(track())
+    if stage == "docs":
+        from cuda_cookbook.cli.report import show_site
+        from cuda_cookbook.results.report.publish import publish_site
+
+        return show_site(publish_site(main.build_parser()))
+    command = import_module(f"cuda_cookbook.cli.{stage}")
+    return shown(lambda: pipeline.run_stage(stage, recipe), command.show)
 
 
 if __name__ == "__main__":

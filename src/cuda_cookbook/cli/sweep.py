@@ -4,12 +4,14 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import add_target_flags, selection_of
+from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.sweep.points import Contest, Point, Standing, is_clear_win, rank
 from cuda_cookbook.harness.sweep.search import Result, parse_grid, sweep
 
@@ -49,15 +51,21 @@ def run(options: Namespace) -> Outcome:
         raise CookbookError("--sbatch needs --slurm")
     if options.all_gpus and (options.slurm or options.device):
         raise CookbookError("--all-gpus goes with neither --slurm nor --device")
-    result = sweep(
+    out = checked_out(options.out)
+    search = partial(
+        sweep,
         selection_of(options, remote=options.slurm),
         grid,
         leaders=options.leaders,
         restart=options.restart,
         all_gpus=options.all_gpus,
         slurm=dict(map(_sbatch_option, options.sbatch)) if options.slurm else None,
-        out=options.out,
+        out=out,
     )
+    return shown(search, show)
+
+
+def show(result: Result) -> Outcome:
     return Outcome(_text(result), _data(result), EXITS[result.verdict])
 
 

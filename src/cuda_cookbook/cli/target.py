@@ -1,12 +1,14 @@
-"""The flags that fuzz, bench, profile and sweep share."""
+"""What the commands that run contenders share: their flags, and how their results are shown."""
 
 import argparse
-import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+from cuda_cookbook.cli.command import Exit, Outcome
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S
-from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.harness.saving import Result, UnsavedError
 from cuda_cookbook.harness.selection import DEFAULT_RECIPE, Selection, select
 from cuda_cookbook.harness.workers import start_fork_server
 
@@ -31,7 +33,12 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
     flag("--only", action="append", metavar="CASE", help="a case's name or tag; may be repeated")
     flag("--device", help="cuda, cuda:N or cpu (default: the first GPU, else the CPU)")
     flag("--params", type=Path, metavar="FILE", help="settings to use in place of params.yaml")
-    flag("--out", type=Path, metavar="FILE", help="where to write the receipts")
+    flag(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="where to write the receipts; it replaces only earlier receipts",
+    )
     flag(
         "--timeout",
         type=float,
@@ -43,7 +50,6 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
 
 def selection_of(options: argparse.Namespace, *, remote: bool = False) -> Selection:
     """Call it before importing torch, so that the fork server's import runs beside ours."""
-    check_out(options.out)
     if not remote:
         start_fork_server()
     return select(
@@ -59,13 +65,9 @@ def selection_of(options: argparse.Namespace, *, remote: bool = False) -> Select
     )
 
 
-def check_out(out: Path | None) -> None:
-    """Before the run, whose results would otherwise be lost."""
-    if out is None:
-        return
-    if out.is_dir():
-        raise CookbookError(f"--out takes a file, and {out} is a folder")
-    if not out.exists():
-        nearest = next(folder for folder in out.absolute().parents if folder.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise CookbookError(f"{out}: cannot be written: {nearest} is no writable folder")
+def shown(run: Callable[[], Result], show: Callable[[Result], Outcome]) -> Outcome:
+    """A run that finished is shown even if its files could not be written."""
+    try:
+        return show(run())
+    except UnsavedError as error:
+        return replace(show(error.result), exit=Exit.FAILURE, error=str(error), files="")

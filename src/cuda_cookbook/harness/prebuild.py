@@ -11,10 +11,12 @@ from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget
 from cuda_cookbook.core.cards import Capability, architecture
 from cuda_cookbook.core.errors import BuildError, CookbookError, UnavailableError
+from cuda_cookbook.core.files.output import require_writable_folder
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Recipe, selects
 from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.harness.check.generate import random_cases
+from cuda_cookbook.harness.saving import keeping
 from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 
@@ -50,6 +52,8 @@ def build_variants(
     out: Path | None = None,
 ) -> BuildResult:
     """`target` is RECIPE[:VARIANT], or None for all. `out` gets all that a wheel should carry."""
+    if out:
+        require_writable_folder(out, out)
     recipe_name, _, variant_name = (target or "").partition(":")
     recipes = map(built_in_recipe, [recipe_name] if target else recipe_names())
     cases = [(r, [c for c in r.all_cases(params) if selects(only, c)]) for r in recipes]
@@ -72,12 +76,13 @@ def build_variants(
     errors = tuple(str(result) for result in results.values() if isinstance(result, BuildError))
     if not built:
         raise BuildError(errors[0])  # the rest share its cause, as a rule
-    shim = build_shim()
+    result, shim = BuildResult(built, errors), build_shim()
     if out:
-        export(shim, ShimTarget().digest(), out)
-        for _, unit, found in built:
-            export(found, unit_digest(unit), out)
-    return BuildResult(built, errors)
+        with keeping(result):
+            export(shim, ShimTarget().digest(), out)
+            for _, unit, found in built:
+                export(found, unit_digest(unit), out)
+    return result
 
 
 def _variants(recipe: Recipe, name: str) -> list[Variant]:

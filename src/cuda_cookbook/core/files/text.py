@@ -35,6 +35,10 @@ def read_text(path: Path, limit_bytes: int) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo() or str(path).startswith(STREAMS)
+
+
 def followed(path: Path) -> Path:
     """The file behind a link, for a caller that has checked what it holds."""
     return path.resolve() if path.is_symlink() and path.is_file() else path
@@ -49,8 +53,7 @@ def write_atomically(path: Path, text: str | bytes) -> None:
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        # A rename would replace /dev/null or /dev/stdout itself.
-        if path.is_char_device() or path.is_fifo() or str(path).startswith(STREAMS):
+        if is_stream(path):  # a rename would replace /dev/null or /dev/stdout itself
             with path.open("ab") as stream:
                 stream.write(data)
             return

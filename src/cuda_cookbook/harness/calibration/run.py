@@ -19,11 +19,12 @@ from cuda_cookbook.harness.calibration.timing import (
     cost_of_isolation,
     timer_against_profiler,
 )
+from cuda_cookbook.harness.saving import saved
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, Verdict
 from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
 from cuda_cookbook.results.receipts.common import Skip
 from cuda_cookbook.results.receipts.header import new_run_id
-from cuda_cookbook.results.receipts.store import filed_path, write_receipts
+from cuda_cookbook.results.receipts.store import filed_path
 
 log = logging.getLogger(__name__)
 
@@ -99,8 +100,7 @@ def calibrate(
         **fields, **results, skipped=tuple(broken), warnings=tuple(warnings)
     )
     out = out or (RECEIPTS / filed_path(receipt) if is_filed else WORK / "calibration.json")
-    write_receipts([receipt], out)
-    return CalibrationResult(receipt, out, list(_missed_bars(receipt)))
+    return saved(CalibrationResult(receipt, out, list(_missed_bars(receipt))), [receipt], out)
 
 
 def _missed_bars(receipt: CalibrationReceipt) -> Iterator[str]:

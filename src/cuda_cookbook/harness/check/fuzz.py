@@ -16,12 +16,12 @@ from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cas
 from cuda_cookbook.harness.check.sanitize import NotRun, Tool, find_sanitizer, sanitize
 from cuda_cookbook.harness.contenders.load import timed_on
 from cuda_cookbook.harness.prebuild import build_each
+from cuda_cookbook.harness.saving import saved
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.results.receipts.common import Check
 from cuda_cookbook.results.receipts.fuzz import FuzzReceipt
 from cuda_cookbook.results.receipts.header import new_run_id
-from cuda_cookbook.results.receipts.store import write_receipts
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +81,7 @@ def fuzz(
     ]
     if not receipts:
         raise UnavailableError("nothing was checked: no contender takes the chosen cases")
-    if out:
-        write_receipts(receipts, out)
-    return FuzzResult(selection, receipts)
+    return saved(FuzzResult(selection, receipts), receipts, out)
 
 
 def _replaying(selection: Selection, case: Case, seed: int) -> Selection:

@@ -16,12 +16,12 @@ from cuda_cookbook.harness.measure.rounds import Entries, measure
 from cuda_cookbook.harness.measure.schedule import Measurement
 from cuda_cookbook.harness.measure.summary import summarise, warnings_of
 from cuda_cookbook.harness.prebuild import BuildResult, build_each, build_variants
+from cuda_cookbook.harness.saving import saved
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, Verdict, by_reason
 from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt
 from cuda_cookbook.results.receipts.common import Skip
 from cuda_cookbook.results.receipts.header import new_run_id
-from cuda_cookbook.results.receipts.store import write_receipts
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,9 @@ def bench(selection: Selection, *, out: Path | None = None) -> BenchResult:
     }
     run_id = new_run_id()
     receipts = [_receipt(timed, who, entries, results, run_id) for who in timed.contenders]
-    if out:
-        write_receipts(receipts, out)
+    result = saved(BenchResult(selection, receipts, out, []), receipts, out)
     only_pytorch_ran = selection.device == "cpu" and not selection.subjects
-    return BenchResult(selection, receipts, out, _compiled(selection) if only_pytorch_ran else [])
+    return replace(result, compiled=_compiled(selection)) if only_pytorch_ran else result
 
 
 def enter(selection: Selection) -> Entries:

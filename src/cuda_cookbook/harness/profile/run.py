@@ -4,13 +4,16 @@ import logging
 import shutil
 import statistics
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import TimeoutExpired
 
 from cuda_cookbook.build.toolchain import find_tool
 from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.files.text import DocumentError, write_atomically
 from cuda_cookbook.core.paths import REPORTS
 from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.harness import workers
@@ -32,12 +35,13 @@ from cuda_cookbook.harness.profile.profiler import (
 )
 from cuda_cookbook.harness.profile.summary import summarise
 from cuda_cookbook.harness.profile.target import trace
+from cuda_cookbook.harness.saving import NCU_SUFFIX, keeping, report_beside, saved
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.results.receipts.common import Skip
 from cuda_cookbook.results.receipts.header import new_run_id
 from cuda_cookbook.results.receipts.profile import HotLine, ProfileCase, ProfileReceipt
-from cuda_cookbook.results.receipts.store import file_name, write_receipts
+from cuda_cookbook.results.receipts.store import file_name
 
 log = logging.getLogger(__name__)
 
@@ -64,18 +68,42 @@ def profile(
     selection: Selection, *, full: bool = False, source: bool = False, out: Path | None = None
 ) -> ProfileResult:
     """One receipt for each contender that ran. One that fails does not stop the others."""
-    recipe, is_cold = selection.recipe, selection.params.bench.cache == "cold"
-    collection = Collection(_capability(selection), is_cold, full, source)
-    ncu, run_id = find_ncu(), new_run_id()
+    is_cold = selection.params.bench.cache == "cold"
+    collection, ncu = Collection(_capability(selection), is_cold, full, source), find_ncu()
     job, problems = _prepare(selection)
-    log.info("Profiling %s with Nsight Compute (calls: %d)", recipe.name, len(job.tasks))
-    report = REPORTS / f"{file_name(recipe.name)}-{run_id}.ncu-rep"
+    log.info("Profiling %s with Nsight Compute (calls: %d)", selection.ref.name, len(job.tasks))
+    run_id = new_run_id()
+    file = REPORTS / f"{file_name(selection.ref.name)}-{run_id}{NCU_SUFFIX}"
     with scratch_folder() as folder:
         capture = collect(ncu, job, collection, folder)
-        if capture.launches:
-            REPORTS.mkdir(parents=True, exist_ok=True)
-            capture = replace(capture, report=Path(shutil.move(capture.report, report)))
-    problems += filter(None, map(capture.problem_of, job.tasks))
+        problems += filter(None, map(capture.problem_of, job.tasks))
+        if not capture.launches:
+            return ProfileResult(file, "ncu-ui", 0, problems)
+        report = capture.report.read_bytes()
+        with suppress(DocumentError):  # tried again below, once there is a result to show
+            write_atomically(file, report)
+        tasks = [task for task in job.tasks if not capture.problem_of(task)]
+        result = ProfileResult(file, "ncu-ui", len(tasks), problems)
+        receipts = _receipts(selection, tasks, capture, result, run_id, source=source)
+    result = saved(replace(result, receipts=receipts), receipts, out)
+    with keeping(result):
+        if out and receipts and (beside := report_beside(out)):
+            write_atomically(beside, report)
+        if not file.exists():
+            write_atomically(file, report)
+    return result
+
+
+def _receipts(
+    selection: Selection,
+    tasks: Sequence[Task],
+    capture: Capture,
+    result: ProfileResult,
+    run_id: str,
+    *,
+    source: bool,
+) -> list[ProfileReceipt]:
+    recipe = selection.recipe
 
     def profiled(task: Task) -> ProfileCase:
         ceilings = limits_for(recipe, task.case, selection.device).ceilings
@@ -83,22 +111,19 @@ def profile(
         launches = capture.launches_of(task)
         return summarise(recipe, task.contender.name, task.case, launches, ceilings, hot_lines)
 
-    receipts, succeeded = [], [task for task in job.tasks if not capture.problem_of(task)]
+    receipts = []
     for contender in _contenders(selection):
-        if done := [task for task in succeeded if task.contender == contender]:
-            missed = (problem for problem in problems if problem.subject == contender.name)
+        if done := [task for task in tasks if task.contender == contender]:
+            missed = (problem for problem in result.problems if problem.subject == contender.name)
             receipt = ProfileReceipt(
                 **selection.header("profile", contender, [task.case for task in done], run_id),
                 skipped=tuple(Skip(case=miss.case, reason=miss.reason) for miss in missed),
-                profiler=ncu.version,
-                ncu_report=report.name,
+                profiler=find_ncu().version,
+                ncu_report=result.file.name,
                 cases=tuple(map(profiled, done)),
             )
             receipts.append(receipt)
-    if out and receipts:
-        write_receipts(receipts, out)
-        shutil.copyfile(report, out.with_suffix(".ncu-rep"))
-    return ProfileResult(report, "ncu-ui", len(succeeded), problems, receipts)
+    return receipts
 
 
 def record_timeline(selection: Selection) -> ProfileResult:
@@ -186,7 +211,11 @@ def _prepare(selection: Selection) -> tuple[Job, list[Problem]]:
 
 def _hot_lines(capture: Capture, task: Task) -> tuple[HotLine, ...]:
     longest = max(capture.launches_of(task), key=lambda launch: launch.duration_us)
-    lines = parse_source_page(source_page(find_ncu(), capture.report, longest.index))
+    try:
+        lines = parse_source_page(source_page(find_ncu(), capture.report, longest.index))
+    except (CookbookError, TimeoutExpired) as error:  # the counters still stand
+        log.warning("%s has no source lines: %s", task.contender.name, error)
+        return ()
     if not lines:
         log.warning("%s has no source lines: it was built without -lineinfo", task.contender.name)
     return lines

@@ -15,6 +15,7 @@ from cuda_cookbook.core.contender import variant_of
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.paths import CSRC, WORK
 from cuda_cookbook.harness.contenders.load import is_rival
+from cuda_cookbook.harness.saving import saved
 from cuda_cookbook.harness.selection import Selection
 from cuda_cookbook.harness.sweep.local import LocalRunner
 from cuda_cookbook.harness.sweep.points import Job, Losses, Point, Stage, rank
@@ -22,7 +23,7 @@ from cuda_cookbook.harness.sweep.slurm import SlurmRunner
 from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.results.receipts.digest import digest
 from cuda_cookbook.results.receipts.freshness import hashes
-from cuda_cookbook.results.receipts.store import file_name, write_receipts
+from cuda_cookbook.results.receipts.store import file_name
 from cuda_cookbook.results.tracking.index import index_runs
 from cuda_cookbook.results.tracking.runs import Run, runs_of
 
@@ -93,14 +94,12 @@ def sweep(
     )
     runner = _runner(selection.device, all_gpus, slurm)
     result = search(selection, grid, runner, leaders, restart=restart)
-    if out and result.final:
-        write_receipts([receipt for point in result.final for receipt in point.receipts], out)
     try:
         index_runs(_mlflow_runs(selection.ref.name, result))
-    except CookbookError as error:
+    except (CookbookError, OSError) as error:
         cause = str(error).partition("\n")[0]
         log.warning("The points are saved but not indexed; run the sweep again later: %s", cause)
-    return result
+    return saved(result, [receipt for point in result.final for receipt in point.receipts], out)
 
 
 def _runner(device: str, all_gpus: bool, slurm: Mapping[str, str] | None) -> Runner:

@@ -44,6 +44,16 @@ def read_receipts(path: Path) -> list[Header]:
     return from_document(read_json(path), path)
 
 
+def holds_receipts(path: Path) -> bool:
+    """Whether this release or any other wrote it."""
+    try:
+        document = read_json(path)
+    except DocumentError:
+        return False
+    is_versioned = isinstance(document, dict) and "format_version" in document
+    return is_versioned and document.get("kind") in (*KINDS, "bundle")
+
+
 def file_receipts(receipts: Iterable[Header], root: Path) -> list[Path]:
     """Gives each receipt its own file under `root`, in place of its predecessor."""
     paths = []

@@ -1,0 +1,98 @@
+"""What is made from the filed receipts: ladders with plots, the README's headline, or the site.
+
+Each takes the name of the card to show first. The default is the H100, else the fullest folder.
+"""
+
+import logging
+from argparse import ArgumentParser
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from cuda_cookbook.core.errors import CookbookError, UnavailableError
+from cuda_cookbook.core.files.text import followed, write_atomically
+from cuda_cookbook.core.params import Params, load_params
+from cuda_cookbook.core.paths import RECEIPTS, WORK
+from cuda_cookbook.core.recipe import Recipe
+from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.results.report.evidence import Card, load_cards
+from cuda_cookbook.results.report.figures import Table
+from cuda_cookbook.results.report.ladder import all_recipes, ladders_of
+from cuda_cookbook.results.report.readme import with_headline
+from cuda_cookbook.results.report.tables import case_table, ladder_table
+
+log = logging.getLogger(__name__)
+
+README = Path("README.md")
+SITE = Path("site")
+PLOTS = WORK / "plots"
+DOCS_EXTRA = ("jinja2", "matplotlib", "zensical")
+GET_DOCS_EXTRA = 'run `pip install ".[docs]"` in a clone'
+
+
+@dataclass(frozen=True)
+class Ladders:
+    card: Card
+    tables: dict[tuple[str, str], Table]  # by recipe and case
+    plots: list[Path]
+
+
+def publish_ladders(recipe: str | None = None, card: str | None = None) -> Ladders:
+    recipes = [built_in_recipe(recipe)] if recipe else all_recipes()
+    chosen = _card(card)
+    tables = {(r.name, case): table for r in recipes for case, table in _tables(chosen, r).items()}
+    if not tables:
+        raise UnavailableError(f"{RECEIPTS / chosen.name} holds no timings of that")
+    return Ladders(chosen, tables, _draw(chosen, recipes))
+
+
+def publish_headline(card: str | None = None) -> Path:
+    chosen = _card(card)
+    write_atomically(followed(README), with_headline(README.read_bytes(), chosen))
+    return README
+
+
+def publish_site(parser: ArgumentParser, card: str | None = None, *, draft: bool = False) -> int:
+    """Returns the number of pages. The page on the command line is read off `parser`."""
+    if absent := [name for name in DOCS_EXTRA if not find_spec(name)]:
+        raise UnavailableError(f"the site was not built: it needs {absent[0]}; {GET_DOCS_EXTRA}")
+    from cuda_cookbook.results.report.site.build import build_site
+
+    params = load_params()
+    return build_site(_cards(card, params), params, RECEIPTS, SITE, parser, draft=draft)
+
+
+def _cards(first: str | None, params: Params) -> list[Card]:
+    cards = load_cards(RECEIPTS, params)
+    if first is not None and first not in (names := [card.name for card in cards]):
+        raise CookbookError(
+            f"no receipts are from {first!r}; there are: {', '.join(names) or 'none'}"
+        )
+    return sorted(cards, key=lambda card: card.name != first)
+
+
+def _card(name: str | None) -> Card:
+    if cards := _cards(name, load_params()):
+        return cards[0]
+    raise UnavailableError(f"there are no receipts under {RECEIPTS}/; `dvc repro` makes them")
+
+
+def _tables(card: Card, recipe: Recipe) -> dict[str, Table]:
+    """The ladders; or where no kernel of ours ran, as on a CPU, whatever did."""
+    if ladders := ladders_of(card, recipe):
+        return {case: ladder_table(recipe, rungs) for case, rungs in ladders.items()}
+    timings = card.timings(recipe.name)
+    cases = dict.fromkeys(timed.case for timed in timings)
+    return {case: case_table(timed for timed in timings if timed.case == case) for case in cases}
+
+
+def _draw(card: Card, recipes: list[Recipe]) -> list[Path]:
+    if not find_spec("matplotlib"):
+        log.warning("No plots were drawn: they need matplotlib; %s", GET_DOCS_EXTRA)
+        return []
+    from cuda_cookbook.results.report.charts import recipe_charts
+
+    charts = [chart for recipe in recipes for chart in recipe_charts(card, recipe)]
+    for chart in charts:
+        write_atomically(PLOTS / chart.file_name, chart.svg)
+    return [PLOTS / chart.file_name for chart in charts]
