@@ -104,7 +104,9 @@ def _row(receipt: FuzzReceipt) -> dict[str, str | None]:
     shares = [c.check.share_of_tolerance for c in (*receipt.cases, *generated.failures)]
     known = [share for share in (*shares, generated.worst_share_of_tolerance) if share is not None]
     declined = len(receipt.skipped) + generated.declined
-    tools = {run.tool: "clean" if run.passed else "FAILED" for run in receipt.sanitized}
+    tools: dict[str, str] = {
+        run.tool: "clean" if run.passed else "FAILED" for run in receipt.sanitized
+    }
     tools |= dict.fromkeys(receipt.not_run, "not run")
     return {
         "contender": receipt.subject.name,
