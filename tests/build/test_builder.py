@@ -215,3 +215,11 @@ def test_ccache_serves_a_second_cache_with_the_same_resources(make_unit, tmp_pat
     assert build([unit])[unit].kernels == first.kernels
     statistics = subprocess.check_output([find_tool("ccache").path, "--print-stats"], text=True)
     assert "cache_hit\t1\n" in statistics
+
+
+def test_a_temporary_folder_may_have_any_name(make_unit, tmp_path, monkeypatch):
+    (folder := tmp_path / 'it\'s "temporary"').mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setenv("CCACHE_DISABLE", "1")
+    unit = make_unit()
+    assert build([unit])[unit].library.is_file()

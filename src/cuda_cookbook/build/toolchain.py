@@ -52,7 +52,8 @@ class Tool:
 
 def hermetic_environment() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name not in _UNTRACKED}
-    return {**kept, "CCACHE_NOHASHDIR": "1"}  # each build runs in a folder of its own
+    # Each build runs in a folder of its own. nvcc hands the path in TMPDIR to a shell.
+    return {**kept, "CCACHE_NOHASHDIR": "1", "TMPDIR": "."}
 
 
 def find_nvcc() -> Tool:
