@@ -2,7 +2,7 @@
 
 Sizes are drawn evenly on a logarithmic scale, so deep, thin, tiny and huge shapes all come up. The
 op is timed as users call it, and inside `cc.strict()`: the second shows where `slower`, in the op's
-`variants.py`, has to send a call to PyTorch.
+`routing.py`, has to send a call to PyTorch.
 """
 
 import argparse
@@ -28,7 +28,7 @@ import cuda_cookbook as cc
 
 BAR = 0.85
 SHORTEST_US = 10  # below this, PyTorch's time is its launch
-SAMPLE_US, MOST_CALLS, ROUNDS = 200, 8, 3
+SAMPLE_US, MOST_CALLS, ROUNDS = 200, 8, 5
 
 Shape = dict[str, Any]
 # By name: the setting that a contender runs under, and its call.
@@ -72,7 +72,7 @@ def draw_attention(random: Random) -> Shape | None:
     step = random.choice((0, 0, 1))
     queries = size(random, 2, 1 << 15, step)
     keys = queries if random.random() < 0.6 else size(random, 2, 1 << 15, step)
-    batch, heads = size(random, 1, 4096, 0), size(random, 1, 32, 0)
+    batch, heads = size(random, 1, random.choice((8, 4096)), 0), size(random, 1, 32, 0)
     dim = random.choice((16, 32, 40, 64, 64, 64, 80, 96, 128, 128, 128))
     mask = random.choice(("", "", "", "causal", "causal", "causal", "keys", "boolean", "additive"))
     elements = batch * heads * max(queries, keys) * dim

@@ -89,6 +89,9 @@ ARCHITECTURES: dict[Capability, Architecture] = {
 }
 
 
+_NEWEST = max(ARCHITECTURES)
+
+
 @dataclass(frozen=True)
 class Card:
     """A GPU, as an op sees it when it chooses a kernel."""
@@ -105,7 +108,7 @@ class Card:
 
     def outclasses(self, instructions: Instructions) -> bool:
         """Whether a kernel on these tensor cores leaves faster ones idle, which a library uses."""
-        is_future = self.capability > max(ARCHITECTURES)
+        is_future = self.capability > _NEWEST
         return instructions != "fma" and (is_future or instructions != self.instructions[-1])
 
 

@@ -205,7 +205,7 @@ class Dispatcher(_Table):
         if cast is not arguments and is_on_gpu(arguments[0]):
             return lambda *arguments: self.run(*self._cast(arguments))
         try:
-            choice = self._choose(arguments)
+            choice = self._choose(arguments, is_plain=kind is not None)
             if not self._insists and (reason := self._slower(choice)):
                 return self._unless_strict(self._pytorch(reason, arguments), arguments)
             if kind is not None and not is_observed():
@@ -217,15 +217,15 @@ class Dispatcher(_Table):
                 raise
             return self._pytorch(_reason(error), arguments)
 
-    def _choose(self, arguments: tuple[Any, ...]) -> Choice:
+    def _choose(self, arguments: tuple[Any, ...], *, is_plain: bool = False) -> Choice:
         op = self._op
-        if any(map(is_foreign, arguments[: self._count])):
+        if not is_plain and any(map(is_foreign, arguments[: self._count])):
             raise UnsupportedError(FOREIGN)
         arguments = self._cast(arguments)
         if op.check:
             op.check(*arguments)
         card = self._card(arguments)
-        if is_transformed():
+        if not is_plain and is_transformed():
             raise UnsupportedError("a torch.func transform or forward-mode gradients are active")
         if not op.backward and needs_gradient(*arguments[: self._count]):
             raise UnsupportedError(op.without_backward)
@@ -245,7 +245,7 @@ class Dispatcher(_Table):
         normalise, restore, launch = op.normalise, op.restore, self._launch(choice)
         run = launch
         if needs_gradient(*arguments[:count]):
-            apply = op.differentiable.apply
+            apply = op.apply
             run = lambda *arguments: apply(*arguments, launch)  # noqa: E731
         if normalise is None or restore is None:
             return run
@@ -269,7 +269,7 @@ class Dispatcher(_Table):
 
     def _pytorch(self, reason: str, arguments: tuple[Any, ...]) -> Plan:
         op = self._op
-        function = op.fallback(*arguments) if op.fallback and reason != FOREIGN else op.twin
+        function = op.fallback(reason, *arguments) if op.fallback and reason != FOREIGN else op.twin
         return self._fallback(function, reason, arguments)
 
     def _unless_strict(self, pytorch: Plan, arguments: tuple[Any, ...]) -> Plan:

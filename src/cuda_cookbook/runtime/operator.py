@@ -11,7 +11,7 @@ from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.runtime.dispatch import Dispatcher, Explanation, LaunchDispatcher
 from cuda_cookbook.runtime.fallback import before_fallback, strictness, watch_strict
-from cuda_cookbook.runtime.private import flop_formulas, schema_of, script_as
+from cuda_cookbook.runtime.private import apply_of, flop_formulas, schema_of, script_as
 from cuda_cookbook.runtime.tensors import is_on_gpu
 
 NAMESPACE = "cuda_cookbook"
@@ -52,7 +52,7 @@ class Operator:
     check: Callable[..., None] | None = None
     # Why PyTorch is faster on this problem, if it is. `strict` overrules it.
     slower: Callable[[Any, Card], str | None] | None = None
-    # Given checked arguments, what calls of their kind run in place of the twin.
+    # Given the reason and checked arguments, what calls of their kind run in place of the twin.
     fallback: Callable[..., Callable[..., Any]] | None = None
     # Reads any global setting that the steps above depend on.
     settings: Callable[[], Hashable] | None = None
@@ -143,7 +143,7 @@ class Operator:
         # The same for a plan, without the trips through PyTorch's dispatcher.
         passes = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         title = f"Cookbook{schema_of(self.kernel_op).name.partition('::')[2].title()}"
-        self.differentiable: Any = type(title, (torch.autograd.Function,), passes)
+        self.apply = apply_of(type(title, (torch.autograd.Function,), passes))
 
 
 def _define(schema: str, *tags: torch.Tag) -> Any:

@@ -5,17 +5,15 @@ from itertools import starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, get_autocast_dtype, is_autocast_enabled, is_grad_enabled
+from torch import Tensor
 
 from cuda_cookbook.runtime.kernel import PORTABLE_VARIABLE, Kernel, Tensors
 from cuda_cookbook.runtime.private import (
     ENVIRONMENT,
+    active_modes,
     allocator,
-    is_any_autocast_on,
-    is_jit_tracing,
-    is_observed,
-    is_transformed,
 )
 from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES
 
@@ -27,20 +25,18 @@ Run = Callable[..., None]
 # Decoding meets a new length at every step, so a table must not grow for ever.
 MOST_PLANS = 4096
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-_PLAIN_OPTIONS = (bool, int, float, str, tuple, torch.dtype, type(None))
+_PLAIN_OPTIONS = {bool, int, float, str, tuple, torch.Size, torch.dtype, np.float64, type(None)}
 _address = Tensor.data_ptr
 
 
 def kind_of(arguments: tuple[Any, ...], tensor_count: int, settings: Hashable) -> Hashable:
     """All that decides how a call runs; None unless each tensor is just values at an address."""
-    if is_jit_tracing() or is_transformed():
+    if (modes := active_modes()) is None:
         return None
     kind: tuple[Any, ...] = (
         arguments[tensor_count:],
         settings,
-        is_observed(),
-        is_grad_enabled(),
-        is_any_autocast_on() and (is_autocast_enabled("cuda"), get_autocast_dtype("cuda")),
+        modes,
         ENVIRONMENT.get(PORTABLE_VARIABLE),
     )
     for x in arguments[:tensor_count]:
@@ -53,7 +49,7 @@ def kind_of(arguments: tuple[Any, ...], tensor_count: int, settings: Hashable) -
                 return None
             offset = address % ALIGNMENT_BYTES
             kind += (shape, x.stride(), x.dtype, x.get_device(), x.requires_grad, offset)
-        elif x is None or isinstance(x, int | float):
+        elif x is None or isinstance(x, (int, float)):
             kind += (type(x),)
         else:
             return None
@@ -63,7 +59,7 @@ def kind_of(arguments: tuple[Any, ...], tensor_count: int, settings: Hashable) -
 class Plans(dict[Hashable, Plan]):
     def keep(self, kind: Hashable, options: tuple[Any, ...], plan: Plan) -> None:
         # A tensor as an option hashes by identity, so its plan would miss a change of value.
-        if kind is not None and all(isinstance(option, _PLAIN_OPTIONS) for option in options):
+        if kind is not None and _PLAIN_OPTIONS.issuperset(map(type, options)):
             if len(self) >= MOST_PLANS:
                 self.clear()
             self[kind] = plan

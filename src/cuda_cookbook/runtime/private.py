@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_autocast_dtype, is_autocast_enabled, is_grad_enabled
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
@@ -18,6 +18,8 @@ STAND_INS = (FakeTensor, FunctionalTensor)
 ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 # Still PyTorch's after `F.scaled_dot_product_attention = cc.attention`.
 unpatched_sdpa = torch._C._nn.scaled_dot_product_attention
+flash_sdpa = torch._scaled_dot_product_flash_attention
+efficient_sdpa = torch._scaled_dot_product_efficient_attention
 is_jit_tracing = torch._C._is_tracing
 is_any_autocast_on = torch._C._is_any_autocast_enabled
 
@@ -37,6 +39,17 @@ def is_observed() -> bool:
 def is_transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode differentiation is active."""
     return _has_transform() or forward_ad._current_level >= 0
+
+
+def active_modes() -> tuple[Any, ...] | None:
+    """What PyTorch's modes decide about a call; None under a transform or `torch.jit.trace`."""
+    if is_jit_tracing() or _has_transform() or forward_ad._current_level >= 0:
+        return None
+    return (
+        _dispatch_modes() > 0 or (_has_function_mode() and is_observed()),
+        is_grad_enabled(),
+        is_any_autocast_on() and (is_autocast_enabled("cuda"), get_autocast_dtype("cuda")),
+    )
 
 
 def is_exporting_onnx() -> bool:
@@ -82,6 +95,11 @@ def schema_of(op: Any) -> torch.FunctionSchema:
 def unwrapped(op: Any) -> Callable[..., Any]:
     """What calling a registered op forwards to."""
     return op._op
+
+
+def apply_of(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its Python front, which serves only `torch.func` transforms."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def script_as(function: Callable[..., Any], op_name: str) -> None:

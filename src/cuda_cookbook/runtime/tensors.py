@@ -48,7 +48,9 @@ def common_gpu(tensors: Sequence[Any], optional: Sequence[bool]) -> torch.device
             raise UnsupportedError("an argument is not a tensor")
         if not is_on_gpu(x):
             raise UnsupportedError(f"a tensor is on {x.device.type}, not on a CUDA GPU")
-        if x.device != (device := device or x.device):
+        if device is None:
+            device = x.device
+        elif x.device != device:
             raise UnsupportedError("the tensors are on different GPUs")
     assert device is not None, "an op needs a tensor that is not optional"
     return device
@@ -66,7 +68,10 @@ def common_element(*tensors: Tensor, among: Collection[torch.dtype] = ELEMENTS) 
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and True in [x is not None and x.requires_grad for x in tensors]
+    for x in tensors:
+        if x is not None and x.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
 def starts_aligned(tensor: Tensor) -> bool:
@@ -83,7 +88,9 @@ def starts_aligned(tensor: Tensor) -> bool:
 def autocast(arguments: tuple[Any, ...], tensor_count: int) -> tuple[Any, ...]:
     """With the casts that autocast gives a matrix product; the same tuple if there are none."""
     cast = arguments
-    for at, x in enumerate(arguments[:tensor_count] if is_any_autocast_on() else ()):
+    if not is_any_autocast_on():
+        return cast
+    for at, x in enumerate(arguments[:tensor_count]):
         if isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64:
             kind = x.device.type
             is_on = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.utils.flop_counter import FlopCounterMode
 
 import cuda_cookbook as cc
 from cuda_cookbook.ops.attention.pytorch import fallback_for, gradients
@@ -20,7 +21,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 def falling_back(q, k, v, attn_mask=None, is_causal=False, scale=None):
     given = (q, k, v, attn_mask, 0.0, is_causal, scale, False)
-    return fallback_for(*given)(*given)
+    return fallback_for("", *given)(*given)
 
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True, "scale": 0.3}, {"dropout_p": 0.5}])
@@ -187,6 +188,35 @@ def test_decoding_goes_to_pytorch_unless_strict(qkv):
     assert "PyTorch is faster" in cc.explain_attention(*inputs).reason
     with cc.strict():
         assert cc.explain_attention(*inputs).kernel != "torch"
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:cc.attention is calling PyTorch")
+@pytest.mark.parametrize(
+    ("sizes", "drawn", "options", "backend"),
+    [
+        ((1, 4, 100), {"keys": 4096, "kv_heads": 2}, {"enable_gqa": True, "scale": -0.1}, "flash"),
+        ((1, 1, 4096), {}, {"is_causal": True}, "flash"),
+        ((1024, 4, 13), {"requires_grad": True}, {"attn_mask": (13, 13)}, "efficient"),
+        ((1024, 4, 16), {}, {"attn_mask": (1024, 1, 16, 16), "is_causal": True}, "efficient"),
+        ((1024, 4, 5), {"keys": 9}, {"attn_mask": (5, 1)}, "efficient"),
+    ],
+)
+def test_where_another_backend_than_the_default_is_faster_that_one_runs(
+    qkv, sizes, drawn, options, backend
+):
+    inputs = qkv(*sizes, **drawn)
+    if "attn_mask" in options:
+        options = options | {"attn_mask": torch.rand(options["attn_mask"], device="cuda") < 0.6}
+    assert backend in cc.explain_attention(*inputs, **options).reason
+    with FlopCounterMode(display=False) as counter:
+        out = cc.attention(*inputs, **options)
+    assert backend in str(counter.get_flop_counts())
+    right = reference(*inputs, **options)
+    torch.testing.assert_close(out.double(), right, atol=4e-3, rtol=0)
+    if out.requires_grad:
+        ours, exact = (torch.autograd.grad(x.sum(), inputs) for x in (out, right))
+        torch.testing.assert_close(ours, exact, atol=0.01, rtol=0.01)
 
 
 @pytest.mark.gpu

@@ -87,6 +87,6 @@ def add(a: Tensor, b: Tensor | float, *, alpha: float = 1, out: Tensor | None = 
 
     The kernels take two CUDA tensors of one dtype (fp32, fp16 or bf16), in any layout.
     """
-    if out is None and isinstance(alpha, int | float) and alpha == 1:
+    if out is None and type(alpha) in (int, float) and alpha == 1:
         return ADD.run(a, b)
     return ADD.fall_back("the kernels take neither alpha nor out", a, b, alpha=alpha, out=out)

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
-from cuda_cookbook.runtime.private import example_size
+from cuda_cookbook.runtime.private import STAND_INS, example_size
 from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES, common_element
+
+Shape = tuple[int, ...]
 
 _HALVES = (torch.float16, torch.bfloat16)
 _NUMBERS = (float, Real, Tensor, torch.SymFloat)
@@ -19,27 +21,27 @@ _ALIGNMENT_ELEMENTS = ALIGNMENT_BYTES // 2
 
 def check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Any) -> None:
     """Raises on what SDPA would reject."""
-    named = [("query", query), ("key", key), ("value", value)]
-    for name, tensor in named if mask is None else [*named, ("attn_mask", mask)]:
+    named = {"query": query, "key": key, "value": value}
+    for name, tensor in (named if mask is None else named | {"attn_mask": mask}).items():
         if not isinstance(tensor, Tensor):
             raise CookbookError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        if tensor.device != query.device:
+        if tensor is not query and tensor.device != query.device:
             raise CookbookError(f"query is on {query.device} but {name} is on {tensor.device}")
     _check_options(*options)
     dtype, grouped = query.dtype, options[-1]
     if not dtype.is_floating_point:
         raise CookbookError(f"query must have a floating-point dtype, not {dtype}")
-    for name, tensor in named:
+    for name, tensor in named.items():
         if tensor.dtype != dtype:
             raise CookbookError(f"query has dtype {dtype} but {name} has {tensor.dtype}")
         if tensor.ndim < (3 if grouped else 2):
             axes = "heads, length, head size" if grouped else "length, head size"
             raise CookbookError(f"{name} must have shape [..., {axes}], not {list(tensor.shape)}")
-    q, k, v = query.shape, key.shape, value.shape
+    q, k, v = tuple(query.shape), tuple(key.shape), tuple(value.shape)
     _check_sizes(q, k, v, grouped)
-    scores = (*leading_shape(q, k, v, grouped), q[-2], k[-2])
+    leading = leading_shape(q, k, v, grouped)
     if mask is not None:
-        _check_mask(mask, dtype, scores)
+        _check_mask(mask, dtype, (*leading, q[-2], k[-2]))
 
 
 def _check_options(dropout_p: Any, is_causal: Any, scale: Any, enable_gqa: Any) -> None:
@@ -52,7 +54,7 @@ def _check_options(dropout_p: Any, is_causal: Any, scale: Any, enable_gqa: Any) 
             raise CookbookError(f"{name} must be True or False, not {type(flag).__name__}")
 
 
-def _check_sizes(q: torch.Size, k: torch.Size, v: torch.Size, grouped: bool) -> None:
+def _check_sizes(q: Shape, k: Shape, v: Shape, grouped: bool) -> None:
     if q[-1] != k[-1]:
         raise CookbookError(f"query has head size {q[-1]} but key has {k[-1]}")
     if k[-2] != v[-2]:
@@ -75,9 +77,9 @@ def _check_mask(mask: Tensor, dtype: torch.dtype, scores: tuple[int, ...]) -> No
         )
 
 
-def leading_shape(q: torch.Size, k: torch.Size, v: torch.Size, grouped: bool) -> tuple[int, ...]:
+def leading_shape(q: Shape, k: Shape, v: Shape, grouped: bool) -> tuple[int, ...]:
     """The output's batch and head axes."""
-    shapes = [tuple(q)[:-2], tuple(k)[:-2], tuple(v)[:-2]]
+    shapes = [q[:-2], k[:-2], v[:-2]]
     if grouped:
         shapes[1:] = [(*shape[:-1], q[-3]) for shape in shapes[1:]]
     if shapes[0] == shapes[1] == shapes[2]:
@@ -121,23 +123,26 @@ def problem_of(
 ) -> Problem:
     """For tensors on four axes."""
     (batch, heads, queries, dim), (_, kv_heads, keys, _) = query.shape, key.shape
-    sizes = map(example_size, (batch, heads, kv_heads, queries, keys))
-    kind = MaskKind.NONE
+    sizes: Any = (batch, heads, kv_heads, queries, keys)
+    if type(query) in STAND_INS:
+        sizes = map(example_size, sizes)
+    kind, is_additive = MaskKind.NONE, mask is not None and mask.dtype != torch.bool
     if mask is not None:
         same_for_all = example_size(queries) == 1 or example_size(mask.stride(2), unknown=0) == 0
-        kind = MaskKind.KEYS if mask.dtype == torch.bool and same_for_all else MaskKind.GENERAL
+        kind = MaskKind.KEYS if same_for_all and not is_additive else MaskKind.GENERAL
     element = common_element(query, key, among=_HALVES)
     # `int` adds a guard, as a compiled graph must not get a head that is too large.
-    return Problem._make((*sizes, int(dim), element, causal, kind, training))
+    return Problem._make((*sizes, int(dim), element, causal, kind, training, is_additive))
 
 
 def strides_fit(tensor: Tensor) -> bool:
     """Whether each row is contiguous, and lies a multiple of 16 bytes from the first."""
-    *outer, last = tensor.stride()
-    for size, stride in zip(tensor.shape, outer, strict=False):
-        if size != 1 and (stride == 0 or stride % _ALIGNMENT_ELEMENTS):
-            return False
-    return last == 1
+    batch, head, row, column = tensor.stride()
+    step = _ALIGNMENT_ELEMENTS
+    if batch and head and row and not (batch % step or head % step or row % step):
+        return column == 1
+    pairs = zip(tensor.shape, (batch, head, row), strict=False)
+    return column == 1 and all(size == 1 or (gap and gap % step == 0) for size, gap in pairs)
 
 
 def readable(tensor: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.ops.attention import arguments, pytorch, variants
+from cuda_cookbook.ops.attention import arguments, pytorch, routing, variants
 from cuda_cookbook.ops.attention.arguments import empty_like, readable
 from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention_backward.op import BACKWARD
@@ -36,12 +36,12 @@ def _normalise(
         raise UnsupportedError("the kernels have no dropout")
     if scale is not None and not math.fabs(scale) <= _LARGEST_SCALE:
         raise UnsupportedError("the scale is huge or not finite")
-    if needs_gradient(mask):
+    if mask is not None and needs_gradient(mask):
         raise UnsupportedError("the mask needs a gradient")
     training = needs_gradient(query, key, value)
     if training and "wgmma" not in card_of(query.device).instructions:
         raise UnsupportedError("a gradient is needed, and only the Hopper kernel has a backward")
-    scale = 1 / math.sqrt(query.size(-1) or 1) if scale is None else float(scale)
+    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
     return (*arguments.on_four_axes(query, key, value, mask, grouped), scale, causal, training)
 
 
@@ -54,9 +54,10 @@ def _restore(results: tuple[Tensor, Tensor], *call: Any) -> Tensor:
 
 
 def _problem(query: Tensor, key: Tensor, value: Tensor, mask: Any, *options: Any) -> Problem:
-    if value.size(3) != query.size(3):
+    q, k, v = query.shape, key.shape, value.shape
+    if v[3] != q[3]:
         raise UnsupportedError("value's head size differs from query's")
-    if value.size(1) != key.size(1):
+    if v[1] != k[1]:
         raise UnsupportedError("key and value have different numbers of heads")
     _, causal, training = options
     return arguments.problem_of(query, key, mask, causal, training)
@@ -71,9 +72,9 @@ def _allocate(query: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
 def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[Tensor, Tensor]:
     query, key, value, mask, scale, causal, training = given
     out, stats = _allocate(*given)
-    if out.numel() == 0 or problem.keys == 0:
+    if 0 in problem[:6]:
         return out.zero_(), stats
-    if key.stride(1) == value.stride(1) == 0:  # one head expanded to many is one group
+    if key.stride()[1] == 0 == value.stride(1):  # one head expanded to many is one group
         key, value = key[:, :1], value[:, :1]
     outputs = [out, stats if training else None]
     if variants.stores_scores(variant):
@@ -109,7 +110,7 @@ ATTENTION = Operator(
     restore=_restore,
     problem=_problem,
     choose=variants.choose,
-    slower=variants.slower,
+    slower=routing.slower,
     config=variants.config_for,
     allocate=_allocate,
     launch=_launch,

@@ -21,6 +21,7 @@ class Problem(NamedTuple):
     causal: bool = False
     mask: MaskKind = MaskKind.NONE
     training: bool = False  # a backward pass will follow
+    is_additive: bool = False  # of the mask
 
     @property
     def head_dim(self) -> int:

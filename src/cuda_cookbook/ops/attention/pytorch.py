@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.backends.cuda import flash_sdp_enabled, mem_efficient_sdp_enabled
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import handle_torch_function
 
-from cuda_cookbook.runtime.private import is_causal_bias, unpatched_sdpa
+from cuda_cookbook.ops.attention.routing import FEW_ROWS, TINY_SEQUENCES
+from cuda_cookbook.runtime.private import efficient_sdpa, flash_sdpa, is_causal_bias, unpatched_sdpa
 from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES, needs_gradient, starts_aligned
 
 # Fused kernels multiply by log2(e), which takes finfo.min to -inf. With a power of two the product
@@ -36,7 +38,7 @@ def sdpa(query: Tensor, key: Tensor, value: Tensor, mask: Any, *options: Any) ->
 
 
 def fallback_for(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Any
+    reason: str, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Any
 ) -> Callable[..., Tensor]:
     """`sdpa` inside only those repairs that a call of this kind needs. Most need none."""
     if key.size(-2) == 0 or query.numel() == 0:
@@ -57,10 +59,36 @@ def fallback_for(
         repairs.append(_with_positive_scale)
     if mask is not None and _is_misread(mask, query):
         repairs.append(_in_one_dtype)
-    attend: Callable[..., Tensor] = sdpa
+    attend = _backend_for(reason, query, key, value)
     for repair in repairs:
         attend = partial(repair, attend)
     return attend
+
+
+def _backend_for(reason: str, *tensors: Tensor) -> Callable[..., Tensor]:
+    """On Hopper SDPA prefers cuDNN, and `sdpa_kernel` would change that for every thread."""
+    query = tensors[0]
+    if all(x.ndim == 4 and x.size(0) == query.size(0) and x.stride(3) == 1 for x in tensors):
+        if reason == FEW_ROWS and query.size(1) >= tensors[1].size(1) and flash_sdp_enabled():
+            return _flash
+        if reason == TINY_SEQUENCES and mem_efficient_sdp_enabled():
+            return _efficient
+    return sdpa
+
+
+def _flash(query: Tensor, key: Tensor, value: Tensor, mask: None, *options: Any) -> Tensor:
+    _, causal, scale, _ = options
+    return flash_sdpa(query, key, value, 0.0, causal, scale=scale)[0]
+
+
+def _efficient(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, *options: Any) -> Tensor:
+    _, causal, scale, _ = options
+    keys = key.size(2)
+    # Its rows must start on 16 bytes.
+    bias = functional.pad(_unexpanded(bias.expand(*query.shape[:3], keys)), (0, -keys % 8))
+    bias = bias.contiguous()[..., :keys].expand(*query.shape[:3], keys)
+    training = needs_gradient(query, key, value)
+    return efficient_sdpa(query, key, value, bias, training, 0.0, causal, scale=scale)[0]
 
 
 def _without_scores(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Tensor:
@@ -90,7 +118,8 @@ def _with_finite_products(
 ) -> Any:
     if torch.finfo(mask.dtype).min < _LOWEST_BIAS:
         mask = _unexpanded(mask)
-        mask = torch.where(mask.isneginf(), mask, mask.clamp(min=_LOWEST_BIAS))
+        # The second term brings -inf back, and is too small to change any other value.
+        mask = mask.clamp(min=_LOWEST_BIAS).add_(mask, alpha=2.0**-60)
     return attend(q, k, v, mask, *rest)
 
 
@@ -150,7 +179,7 @@ def gradients(
         # Views keep the three gradients apart where one tensor is passed more than once.
         q, k, v = (tensor.view_as(tensor) for tensor in (query, key, value))
         given = (q, k, v, mask, 0.0, causal, scale, True)
-        out = fallback_for(*given)(*given)
+        out = fallback_for("", *given)(*given)
     wanted = [tensor for tensor in (q, k, v) if tensor.requires_grad]
     found = iter(torch.autograd.grad(out, wanted, grad_out, create_graph=twice))
     return tuple(next(found) if tensor.requires_grad else None for tensor in (q, k, v))

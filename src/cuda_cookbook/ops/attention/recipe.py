@@ -13,7 +13,7 @@ def problem_of(case: Case) -> Problem:
     kind = MaskKind.NONE if mask is None else MaskKind.GENERAL
     if mask in ("padding", "scattered") or (mask == "boolean" and sizes.queries == 1):
         kind = MaskKind.KEYS
-    return Problem(*sizes, mask=kind)
+    return Problem(*sizes, mask=kind, is_additive=mask in ("bias", "finfo-min"))
 
 
 def _baselines() -> tuple[Baseline, ...]:

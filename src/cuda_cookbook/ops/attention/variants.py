@@ -6,7 +6,7 @@ from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.ops.attention.hopper_variants import HOPPER_RUNGS, long_sums, tiling
-from cuda_cookbook.ops.attention.problem import MaskKind, Problem
+from cuda_cookbook.ops.attention.problem import Problem
 
 _HEADLINE = ("s512",)
 
@@ -140,14 +140,6 @@ def choose(problem: Problem, card: Card) -> Variant:
     return HOPPER_KERNEL if is_hopper else PORTABLE
 
 
-def slower(problem: Problem, card: Card) -> str | None:
-    """Our blocks own whole query rows, whereas PyTorch also splits the keys between blocks."""
-    many_keys = 512 if problem.mask == MaskKind.NONE else 2048  # a mask costs PyTorch more launches
-    if problem.queries == 1 and problem.keys >= many_keys:
-        return "PyTorch is faster for one query against many keys"
-    return None
-
-
 def stores_scores(variant: Variant) -> bool:
     return variant.source == NAIVE.source
 
@@ -161,8 +153,8 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
         raise UnsupportedError("this rung takes only fp16 heads of size 64, with no mask or groups")
     if problem.training and variant.name != HOPPER_KERNEL.name:
         raise UnsupportedError("this rung saves nothing for a backward pass")
-    scores = problem.batch * problem.heads * problem.queries * problem.keys
-    if stores_scores(variant) and scores > _MOST_STORED_SCORES:
+    batch, heads, _, queries, keys = problem[:5]
+    if stores_scores(variant) and batch * heads * queries * keys > _MOST_STORED_SCORES:
         raise UnsupportedError("the scores would take more than 2 GiB")
     features = problem.features()
     if variant.needs == "wgmma":

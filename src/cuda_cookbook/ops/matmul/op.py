@@ -1,7 +1,8 @@
 """`cc.matmul`."""
 
 from collections.abc import Callable
-from math import prod
+from itertools import starmap
+from math import gcd, prod
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import pad
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.baselines import with_tf32
+from cuda_cookbook.ops.matmul.routing import slower
 from cuda_cookbook.ops.matmul.variants import Problem, choose, config_for, splits, stored_transposed
 from cuda_cookbook.ops.transpose.op import TRANSPOSE
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
@@ -21,6 +23,7 @@ from cuda_cookbook.runtime.private import ENVIRONMENT, example_size, matmul_prec
 from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES, common_element, starts_aligned
 
 _LONGEST_SIDE = 2**31 - 2**10  # rows and columns are counted in 32 bits, up to a tile past the end
+_LINE_BYTES = 128
 _transposed_copy = TRANSPOSE.bind(MORE_ROWS)
 
 
@@ -52,14 +55,21 @@ def _problem(a: Tensor, b: Tensor) -> Problem:
     if max(m, n, k) > _LONGEST_SIDE:
         raise UnsupportedError("a side of a matrix does not fit 32 bits")
     piece = ALIGNMENT_BYTES // a.element_size()
+    # An operand that is padded comes out row by row.
+    a_transposed = k % piece == 0 and _lies_transposed(a)
+    b_transposed = k % piece == n % piece == 0 and _lies_transposed(b)
+    stored = ((a, int(a_transposed)), (b, int(b_transposed)))
+    pitches = (n, *(example_size(matrix.stride(axis)) for matrix, axis in stored))
     return Problem(
         m,
         n,
         k,
         "tf32" if element == "fp32" and _allows_tf32() else element,
-        # An operand that is padded comes out row by row.
-        a_transposed=k % piece == 0 and _lies_transposed(a),
-        b_transposed=k % piece == n % piece == 0 and _lies_transposed(b),
+        a_transposed,
+        b_transposed,
+        is_aligned=k % piece == n % piece == 0 and all(starmap(_has_aligned_rows, stored)),
+        is_on_lines=gcd(*pitches) * a.element_size() % _LINE_BYTES == 0,
+        is_symbolic=not all(isinstance(size, int) for size in (*a.shape, *b.shape)),
     )
 
 
@@ -137,6 +147,7 @@ MATMUL = Operator(
     problem=_problem,
     choose=choose,
     config=config_for,
+    slower=slower,
     allocate=_allocate,
     launch=_launch,
     save=_save,

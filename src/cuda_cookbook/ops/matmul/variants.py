@@ -216,6 +216,9 @@ class Problem(NamedTuple):
     # Whether the operand lies column by column in memory.
     a_transposed: bool = False
     b_transposed: bool = False
+    is_aligned: bool = True  # no operand has to be padded or moved to start its rows on 16 bytes
+    is_on_lines: bool = True  # and all rows lie a whole number of cache lines apart
+    is_symbolic: bool = False  # it is being compiled for any size
 
 
 @lru_cache(maxsize=1024)

@@ -26,7 +26,7 @@ HIGHLIGHTS = (
     ("one query, 4,096 keys (goes to PyTorch by default)", "attention", "hopper", "decode", None),
     ("matmul 4096³, fp16", "matmul", "overlapped-launch", "fp16-4096", None),
     ("matmul 4096³, fp32", "matmul", "wide-threads", "fp32-4096", None),
-    ("matmul 4096³, TF32", "matmul", "wgmma-tf32", "tf32-4096", None),
+    ("matmul 4096³, TF32 (goes to PyTorch by default)", "matmul", "wgmma-tf32", "tf32-4096", None),
     ("transpose 8192²", "transpose", "more-rows", "8192", None),
 )
 

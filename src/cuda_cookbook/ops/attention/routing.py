@@ -1,0 +1,40 @@
+"""Where `cc.attention` leaves a call to one of SDPA's backends, as `benchmarks/shapes.py` finds."""
+
+from math import ceil
+
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.ops.attention.problem import MaskKind, Problem
+
+DECODING = "PyTorch is faster for one query against many keys"
+FEW_ROWS = "PyTorch's flash backend is faster for few rows against many keys"
+LONG_MASK = "PyTorch is faster for narrow heads under a mask over many keys"
+TINY_SEQUENCES = "PyTorch's efficient backend is faster for many tiny sequences under a mask"
+
+
+def slower(problem: Problem, card: Card) -> str | None:
+    queries, keys, mask = problem.queries, problem.keys, problem.mask
+    # Our blocks own whole query rows, whereas PyTorch also splits the keys between blocks. A mask
+    # costs it more launches.
+    if queries == 1 and keys >= (2048 if mask else 512):
+        return DECODING
+    if not mask and keys > 1024 and not problem.training and _splitting_keys_pays(problem):
+        return FEW_ROWS
+    if mask == MaskKind.GENERAL and problem.head_dim == 64:
+        # We read the mask from global memory as we go, and cuDNN fetches it ahead.
+        if keys > (2048 if problem.is_additive else 8192) and not problem.training:
+            return LONG_MASK
+        is_ungrouped = problem.heads == problem.kv_heads
+        if max(queries, keys) <= 32 and problem.batch * problem.heads >= 4096 and is_ungrouped:
+            return TINY_SEQUENCES  # which fill a sixteenth of our tile, or less
+    return None
+
+
+def _splitting_keys_pays(problem: Problem) -> bool:
+    """By estimates in µs, fitted on an H100. However few the rows, one block walks all the keys."""
+    batch, heads, kv_heads, queries, keys, dim = problem[:6]
+    if problem.causal and queries != keys:  # which the flash backend aligns the other way
+        return False
+    scores = batch * heads * ceil(queries / 64) * 64 * keys
+    arithmetic_us = scores * (0.7e-6 if dim <= 64 else 1.3e-6)
+    memory_us = batch * kv_heads * keys * dim * 4 / 2.6e6
+    return 10 + max(arithmetic_us, memory_us) < 1 + 0.009 * keys

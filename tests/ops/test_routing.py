@@ -1,0 +1,55 @@
+import pytest
+
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.core.params import load_params
+from cuda_cookbook.ops.attention import recipe, routing
+from cuda_cookbook.ops.attention.problem import MaskKind
+from cuda_cookbook.ops.attention.problem import Problem as Attention
+from cuda_cookbook.ops.matmul.routing import slower
+from cuda_cookbook.ops.matmul.variants import Problem as Product
+
+H100 = Card.of((9, 0))
+
+
+@pytest.mark.parametrize(
+    ("problem", "is_ours"),
+    [
+        (Product(4096, 4096, 4096, "fp16"), True),
+        (Product(8192, 3072, 768, "bf16", b_transposed=True), True),
+        (Product(4096, 4096, 4096, "fp32"), True),
+        (Product(1024, 1024, 1024, "fp16"), True),
+        (Product(64, 64, 4096, "fp32"), True),
+        (Product(64, 64, 1 << 20, "fp16"), True),
+        (Product(4096, 4096, 4099, "fp16", is_aligned=False), True),
+        (Product(4096, 4096, 4096, "tf32"), False),
+        (Product(4096, 4096, 4096, "fp16", is_symbolic=True), False),
+        (Product(4096, 4096, 4104, "fp16", is_on_lines=False), False),
+        (Product(1 << 19, 16, 32, "bf16", is_on_lines=False), False),
+        (Product(1856, 704, 8256, "bf16"), False),
+        (Product(512, 1408, 3968, "fp32"), False),
+        (Product(64, 64, 4096, "fp32", a_transposed=True), False),
+    ],
+)
+def test_a_product_is_kept_only_where_our_tiles_suit_it(problem, is_ours):
+    assert (slower(problem, H100) is None) == is_ours
+
+
+@pytest.mark.parametrize(
+    ("problem", "reason"),
+    [
+        (Attention(4, 32, 8, 1, 4096, 128), routing.DECODING),
+        (Attention(2, 2, 2, 128, 2048, 128), routing.FEW_ROWS),
+        (Attention(2, 2, 2, 128, 2048, 128, causal=True), None),
+        (Attention(16, 4, 4, 256, 16384, 32, mask=MaskKind.GENERAL), routing.LONG_MASK),
+        (Attention(2048, 16, 16, 8, 8, 64, mask=MaskKind.GENERAL), routing.TINY_SEQUENCES),
+        (Attention(2048, 16, 4, 8, 8, 64, mask=MaskKind.GENERAL), None),
+    ],
+)
+def test_attention_goes_to_the_backend_that_is_faster(problem, reason):
+    assert routing.slower(problem, H100) == reason
+
+
+def test_every_timed_case_of_attention_but_decoding_runs_on_our_kernel():
+    timed = [case for case in recipe.RECIPE.all_cases(load_params()) if "edge" not in case.tags]
+    routed = [case.name for case in timed if routing.slower(recipe.problem_of(case), H100)]
+    assert routed == ["decode"]
