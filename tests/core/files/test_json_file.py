@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.files.json_file import MAX_BYTES, MAX_DEPTH, format_json, read_json
+from cuda_cookbook.core.files.text import read_text
 
 values = st.recursive(
     st.none() | st.integers() | st.floats(-1e9, 1e9) | st.text() | st.just("x" * 300),
@@ -68,3 +69,11 @@ def test_brackets_in_strings_do_not_count_towards_the_depth(tmp_path):
 def test_a_short_or_mostly_plain_file_keeps_its_accents(tmp_path, encoding, text):
     (tmp_path / "a.json").write_text(f'{{"a": "{text}"}}', encoding)
     assert read_json(tmp_path / "a.json") == {"a": text}
+
+
+@pytest.mark.parametrize("text", ["✅ ✅ é", "悔堡虹腹悔", "显卡 µs", "Ядро"], ids=ascii)
+@pytest.mark.parametrize("padding", [0, 40])
+def test_valid_utf_8_is_never_read_as_another_encoding(tmp_path, text, padding):
+    typed = f"seed: 7 # {text}\n" + "samples: 100\n" * padding
+    (tmp_path / "a.yaml").write_text(typed, "utf-8")
+    assert read_text(tmp_path / "a.yaml", 1000) == typed

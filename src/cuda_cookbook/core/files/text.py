@@ -29,7 +29,10 @@ def read_text(path: Path, limit_bytes: int) -> str:
         raise DocumentError(path, f"cannot be read: {error.strerror}") from None
     if len(data) > limit_bytes:
         raise DocumentError(path, f"is larger than the limit of {limit_bytes // 1024:,} KiB")
-    decoded = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0).best()
+    readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0)
+    # It ranks by how like a language each looks, and so may put Windows-1252 above valid UTF-8.
+    exact = (each for each in readings if "utf_8" in each.could_be_from_charset and 0 not in data)
+    decoded = next(exact, None) or readings.best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise DocumentError(path, "is truncated, or is not text; save it as UTF-8")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
