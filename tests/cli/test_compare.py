@@ -217,7 +217,9 @@ def test_a_baseline_too_noisy_to_show_a_slowdown_is_named(compare, bench_receipt
 
 
 @pytest.mark.parametrize("junk", ["x", None, True, [], float("nan")], ids=repr)
-@pytest.mark.parametrize("place", ["samples", "processes", "cases", "raw_latencies", "ci95_ms"])
+@pytest.mark.parametrize(
+    "place", ["samples", "processes", "cases", "settings", "config", "raw_latencies", "ci95_ms"]
+)
 def test_a_flood_of_junk_is_refused_at_its_first_item(compare, bench_receipt, junk, place):
     flood, document = [junk] * 50_000, to_document([bench_receipt({512: 40})])
     timing = document["cases"][0]["timing"]
@@ -225,6 +227,10 @@ def test_a_flood_of_junk_is_refused_at_its_first_item(compare, bench_receipt, ju
         timing["samples_us"] = [flood] if place == "samples" else flood
     elif place == "cases":
         document["cases"] = flood
+    elif place == "settings":
+        document["settings"] = {str(key): [junk] for key in range(len(flood))}
+    elif place == "config":
+        document = {"config": {"sizes": flood}, "raw_latencies": latencies(1)}
     elif place == "raw_latencies":
         document = plain(flood)
     else:

@@ -16,7 +16,7 @@ FAULTS_SHOWN = 3
 
 
 class FailFast:
-    """Stops a model at a list's first bad item: a report on each of millions takes gigabytes."""
+    """Stops a model at a collection's first bad item: a report on millions takes gigabytes."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
@@ -27,7 +27,7 @@ class FailFast:
 
 def _mark_lists(schema: Any) -> None:
     if isinstance(schema, dict):
-        if schema.get("type") in ("list", "tuple"):
+        if schema.get("type") in ("list", "tuple", "dict"):
             schema["fail_fast"] = True
         schema = list(schema.values())
     if isinstance(schema, list):

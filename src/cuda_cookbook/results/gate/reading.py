@@ -18,6 +18,7 @@ from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt
 from cuda_cookbook.results.receipts.store import from_document
 
 MIN_SAMPLES = 10
+MAX_CONFIG_CHARACTERS = 10_000
 US_PER_MS = 1000
 SHORTEST_MS, LONGEST_MS = 1e-12, 1e12
 
@@ -132,6 +133,9 @@ def _side_of_plain(document: dict[str, Any], path: Path, params: Params) -> Side
 
 
 def _plain_entry(result: Result, passed: bool, path: Path, params: Params) -> Entry:
+    if len(str(result.config)) > MAX_CONFIG_CHARACTERS:
+        cause = f"has a config past the limit of {MAX_CONFIG_CHARACTERS:,} characters"
+        raise DocumentError(path, cause)
     config = {key: canonical(value) for key, value in _by_lower_key(result.config).items()}
     name = " ".join(f"{key}={value}" for key, value in sorted(config.items())) or "(no config)"
     if not passed:
