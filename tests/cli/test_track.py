@@ -90,7 +90,7 @@ def artifacts_of_hopper(uri):
 
 
 def test_a_folder_may_have_any_name_and_nothing_is_written_outside_it(track, tmp_path, monkeypatch):
-    project = tmp_path / "outer" / "a%20b what? #1 %"
+    project = tmp_path / "outer" / 'a%20b what? #1 % Bob\'s "copy" :x'
     shutil.copytree(RECEIPTS, project / RECEIPTS)
     monkeypatch.chdir(project)
     assert [track()[1].get("added") for _ in range(2)] == [3, 0]

@@ -29,13 +29,14 @@ def artifacts_uri(experiment: str) -> str:
 
 
 def prepare() -> None:
-    from mlflow import MlflowClient
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     if not DATABASE.exists():
         # MLflow cannot finish a migration that was interrupted, so only a whole one is moved in.
         with TemporaryDirectory(dir=FOLDER) as scratch:
             fresh = Path(scratch, DATABASE.name)
-            MlflowClient(uri(fresh)).search_experiments()
+            # The client would paste the working folder's name, unescaped, into its SQL.
+            SqlAlchemyStore(uri(fresh), ARTIFACTS.resolve().as_uri())
             fresh.replace(DATABASE)
     _follow_a_move()
 
