@@ -57,9 +57,9 @@ def ours_only(device):
     return nullcontext() if device == "cpu" else cc.strict()
 
 
-def as_module(name):
+def as_module(name, op=None):
     """With a `forward` of the op's own arity, which some tracers need."""
-    op = getattr(cc, name)
+    op = op or getattr(cc, name)
 
     class One(torch.nn.Module):
         def forward(self, a):
@@ -277,6 +277,21 @@ def test_a_module_exported_without_gradients_trains(name, device, decomposed):
         program = program.run_decompositions({})
     with nullcontext() if decomposed else ours_only(device):
         assert_trains_like_the_twin(name, program.module(), inputs)
+
+
+@each_op
+@each_device
+def test_an_export_with_a_dynamic_batch_takes_any_batch(name, device):
+    first, *others = operands(name, device)
+    if name == "attention":  # keys of a lower rank, as add's second operand has
+        others = [tensor.detach()[0].requires_grad_() for tensor in others]
+    batch = torch.export.Dim("batch", min=2, max=1000)
+    larger = torch.cat([first, -first]).detach().requires_grad_()
+    # On the CPU only the registered op reaches `allocate`.
+    module = as_module(name, registered(name) if (name, device) == ("add", "cpu") else None)
+    shapes = [{0: batch}, *[None] * len(others)]
+    program = torch.export.export(module, (larger, *others), dynamic_shapes=shapes)
+    assert_close(program.module()(first, *others), OPS[name][0](first, *others))
 
 
 @each_device

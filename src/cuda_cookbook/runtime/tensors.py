@@ -67,6 +67,11 @@ def common_element(*tensors: Tensor, among: Collection[torch.dtype] = ELEMENTS) 
     return ELEMENTS[dtype]
 
 
+def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
+    """`==` compares sizes before ranks, which ties an exported size to an unrelated one."""
+    return len(a) == len(b) and a == b
+
+
 def needs_gradient(*tensors: Tensor | None) -> bool:
     for x in tensors:
         if x is not None and x.requires_grad:

@@ -10,7 +10,7 @@ from cuda_cookbook.ops.add.variants import GRID_2D, VECTOR_LOADS
 from cuda_cookbook.ops.elementwise import run_flat
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
-from cuda_cookbook.runtime.tensors import common_element
+from cuda_cookbook.runtime.tensors import common_element, same_shape
 
 
 class Problem(NamedTuple):
@@ -19,7 +19,7 @@ class Problem(NamedTuple):
 
 
 def _problem(a: Tensor, b: Tensor) -> Problem:
-    is_flat = a.shape == b.shape and (
+    is_flat = same_shape(a.shape, b.shape) and (
         (a.is_contiguous() and b.is_contiguous())
         or (a.stride() == b.stride() and a.permute(_memory_order(a)).is_contiguous())
     )
@@ -32,9 +32,9 @@ def _memory_order(tensor: Tensor) -> list[int]:
 
 def _allocate(a: Tensor, b: Tensor) -> Tensor:
     """As in PyTorch, the sum lies in memory like the first operand that is not broadcast."""
-    shape = a.shape if a.shape == b.shape else torch.broadcast_tensors(a, b)[0].shape
+    shape = a.shape if same_shape(a.shape, b.shape) else torch.broadcast_tensors(a, b)[0].shape
     for operand in (a, b):
-        if operand.shape == shape and 0 not in operand.stride():
+        if same_shape(operand.shape, shape) and 0 not in operand.stride():
             return torch.empty_like(operand)
     return a.new_empty(shape)
 

@@ -82,7 +82,7 @@ def leading_shape(q: Shape, k: Shape, v: Shape, grouped: bool) -> tuple[int, ...
     shapes = [q[:-2], k[:-2], v[:-2]]
     if grouped:
         shapes[1:] = [(*shape[:-1], q[-3]) for shape in shapes[1:]]
-    if shapes[0] == shapes[1] == shapes[2]:
+    if len(q) == len(k) == len(v) and shapes[0] == shapes[1] == shapes[2]:
         return shapes[0]
     try:
         return tuple(torch.broadcast_shapes(*shapes))
