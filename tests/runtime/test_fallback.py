@@ -32,3 +32,15 @@ def test_another_thread_is_not_strict_but_can_watch_this_one():
             assert not other.submit(fallback.is_strict).result()
             assert other.submit(watch).result()
         assert not other.submit(watch).result()
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_a_like_call_on_another_thread_does_not_change_this_ones_choice(monkeypatch, is_strict):
+    class Contended(set):
+        """As if the other thread undid each change at once."""
+
+        add, discard = set.discard, set.add
+
+    monkeypatch.setattr(fallback, "_insisted", Contended())
+    with fallback.strictness(is_strict):
+        assert fallback.insists_on("call") == is_strict

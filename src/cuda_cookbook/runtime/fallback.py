@@ -66,9 +66,11 @@ def insists_on(call: Hashable) -> bool:
     """
     if _mode.strict:
         _insisted.add(call)
-    elif not is_in_backward():
-        _insisted.discard(call)
-    return call in _insisted
+        return True  # whatever another thread has done to the set since
+    if is_in_backward():
+        return call in _insisted
+    _insisted.discard(call)
+    return False
 
 
 def before_fallback(op: str, reason: str, *, on_gpu: bool) -> None:
