@@ -82,6 +82,15 @@ def example_size(size: int | torch.SymInt, unknown: int = 1) -> int:
     return size if isinstance(size, int) else size.node.hint or unknown
 
 
+def always_equal(a: int | torch.SymInt, b: int | torch.SymInt) -> bool:
+    """Whether two sizes are equal in every call of a traced graph. It adds no guard."""
+    if isinstance(equal := a == b, bool):
+        return equal
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+    return statically_known_true(equal)
+
+
 def is_causal_bias(mask: object) -> bool:
     """Asked without importing its module, which imports Dynamo."""
     module = sys.modules.get("torch.nn.attention.bias")

@@ -6,11 +6,13 @@ import warnings
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.utils.flop_counter import FlopCounterMode
 
 import cuda_cookbook as cc
+from cuda_cookbook.ops.attention import routing
 from cuda_cookbook.ops.attention.pytorch import fallback_for, gradients
 from cuda_cookbook.ops.attention.reference import reference
 from cuda_cookbook.runtime import fallback
@@ -138,6 +140,9 @@ def test_the_fallback_is_right_on_a_misaligned_tensor(qkv):
     odd_rows = v.new_empty(2, 2, 128, 65)[..., :64].copy_(v)
     out = falling_back(q, shifted, odd_rows)
     torch.testing.assert_close(out.double(), reference(q, k, v), atol=2e-3, rtol=0)
+    bias = q.new_empty(128 * 128 + 1).normal_()[1:].view(128, 128)
+    out = falling_back(q, k, v, bias)
+    torch.testing.assert_close(out.double(), reference(q, k, v, bias), atol=4e-3, rtol=0)
 
 
 @pytest.mark.gpu
@@ -217,6 +222,42 @@ def test_where_another_backend_than_the_default_is_faster_that_one_runs(
     if out.requires_grad:
         ours, exact = (torch.autograd.grad(x.sum(), inputs) for x in (out, right))
         torch.testing.assert_close(ours, exact, atol=0.01, rtol=0.01)
+
+
+@pytest.mark.parametrize("reason", [routing.FEW_ROWS, routing.TINY_SEQUENCES])
+def test_a_backend_that_is_turned_off_after_a_like_call_does_not_run(qkv, reason):
+    """Neither exists on the CPU, so reaching one raises."""
+    mask = torch.randn(8, 8) if reason == routing.TINY_SEQUENCES else None
+    inputs = qkv(2, 2, 8, **CPU)
+    given = (*inputs, mask, 0.0, False, None, False)
+    plan = fallback_for(reason, *given)
+    with pytest.raises(NotImplementedError, match="CPU"):
+        plan(*given)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert torch.equal(plan(*given), sdpa(*inputs, mask))
+
+
+def test_a_query_head_that_is_broadcast_stays_off_the_efficient_backend(qkv):
+    given = (*qkv(2, 1, 8, kv_heads=4, **CPU), torch.randn(8, 8))
+    options = (0.0, False, None, False)
+    plan = fallback_for(routing.TINY_SEQUENCES, *given, *options)
+    assert torch.equal(plan(*given, *options), sdpa(*given))
+
+
+def test_a_causal_graph_whose_lengths_may_differ_stays_off_the_flash_backend(qkv):
+    """The example's lengths are equal, where flash's bottom-right alignment is SDPA's too."""
+
+    class Attend(torch.nn.Module):
+        def forward(self, q, k, v):
+            given = (q, k, v, None, 0.0, True, None, False)
+            return fallback_for(routing.FEW_ROWS, *given)(*given)
+
+    queries, keys = ({2: torch.export.Dim(name, max=9000)} for name in ("queries", "keys"))
+    program = torch.export.export(
+        Attend(), qkv(1, 2, 8, **CPU), dynamic_shapes=[queries, keys, keys]
+    )
+    inputs = qkv(1, 2, 4, keys=9, **CPU)
+    torch.testing.assert_close(program.module()(*inputs), sdpa(*inputs, is_causal=True))
 
 
 @pytest.mark.gpu

@@ -14,7 +14,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import handle_torch_function
 
 from cuda_cookbook.ops.attention.routing import FEW_ROWS, TINY_SEQUENCES
-from cuda_cookbook.runtime.private import efficient_sdpa, flash_sdpa, is_causal_bias, unpatched_sdpa
+from cuda_cookbook.runtime.private import (
+    always_equal,
+    efficient_sdpa,
+    flash_sdpa,
+    is_causal_bias,
+    unpatched_sdpa,
+)
 from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES, needs_gradient, starts_aligned
 
 # Fused kernels multiply by log2(e), which takes finfo.min to -inf. With a power of two the product
@@ -45,6 +51,8 @@ def fallback_for(
         return _without_scores
     repairs: list[Callable[..., Tensor]] = []
     if mask is not None and query.is_cuda:
+        if not starts_aligned(mask):
+            repairs.append(_with_aligned_mask)
         if needs_gradient(mask) and not needs_gradient(query, key, value):
             repairs.append(_saving_sums)
         if mask.dtype == torch.bool:
@@ -59,29 +67,39 @@ def fallback_for(
         repairs.append(_with_positive_scale)
     if mask is not None and _is_misread(mask, query):
         repairs.append(_in_one_dtype)
-    attend = _backend_for(reason, query, key, value)
+    attend = _backend_for(reason, query, key, value, causal=options[1])
     for repair in repairs:
         attend = partial(repair, attend)
     return attend
 
 
-def _backend_for(reason: str, *tensors: Tensor) -> Callable[..., Tensor]:
-    """On Hopper SDPA prefers cuDNN, and `sdpa_kernel` would change that for every thread."""
-    query = tensors[0]
-    if all(x.ndim == 4 and x.size(0) == query.size(0) and x.stride(3) == 1 for x in tensors):
-        if reason == FEW_ROWS and query.size(1) >= tensors[1].size(1) and flash_sdp_enabled():
-            return _flash
-        if reason == TINY_SEQUENCES and mem_efficient_sdp_enabled():
-            return _efficient
-    return sdpa
+def _backend_for(reason: str, *tensors: Tensor, causal: bool) -> Callable[..., Tensor]:
+    """On Hopper SDPA prefers cuDNN, and `sdpa_kernel` would change that for every thread.
+
+    In a traced graph the reason holds only for the example, so what a backend needs is asked here.
+    """
+    query, key, _ = tensors
+    if reason not in (FEW_ROWS, TINY_SEQUENCES) or not all(
+        x.ndim == 4 and x.size(0) == query.size(0) and x.stride(3) == 1 for x in tensors
+    ):
+        return sdpa
+    if reason == TINY_SEQUENCES:  # it neither groups heads nor broadcasts them
+        return _efficient if always_equal(query.size(1), key.size(1)) else sdpa
+    if causal and not always_equal(query.size(2), key.size(2)):  # flash aligns bottom-right
+        return sdpa
+    return _flash if query.size(1) >= key.size(1) else sdpa
 
 
 def _flash(query: Tensor, key: Tensor, value: Tensor, mask: None, *options: Any) -> Tensor:
+    if not flash_sdp_enabled():  # asked at each call, since a plan outlives an `sdpa_kernel` block
+        return sdpa(query, key, value, mask, *options)
     _, causal, scale, _ = options
     return flash_sdpa(query, key, value, 0.0, causal, scale=scale)[0]
 
 
 def _efficient(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, *options: Any) -> Tensor:
+    if not mem_efficient_sdp_enabled():
+        return sdpa(query, key, value, bias, *options)
     _, causal, scale, _ = options
     keys = key.size(2)
     # Its rows must start on 16 bytes.
@@ -143,6 +161,12 @@ def _is_aligned(tensor: Tensor) -> bool:
 
 def _on_aligned_copies(attend: Any, *given: Any) -> Tensor:
     return attend(*(x if _is_aligned(x) else x.clone() for x in given[:3]), *given[3:])
+
+
+def _with_aligned_mask(
+    attend: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *rest: Any
+) -> Any:
+    return attend(q, k, v, mask if starts_aligned(mask) else _unexpanded(mask).clone(), *rest)
 
 
 def _with_positive_scale(attend: Any, query: Tensor, *rest: Any) -> Tensor:
