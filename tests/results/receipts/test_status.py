@@ -113,6 +113,13 @@ CHANGES = {
         "sources",
     ),
     "a flag": (f"{SRC}/build/flags.py", '"-O3"', '"-O1"', ADD_KERNELS + ATTENTION, "sources"),
+    "a flag in the command itself": (
+        f"{SRC}/build/targets.py",
+        '"-Xptxas=-v"',
+        '"-Xptxas=-v", "-G"',
+        ADD_KERNELS + ATTENTION,
+        "sources",
+    ),
     "the default scale": (
         f"{SRC}/ops/attention/op.py",
         "1 / math",
@@ -166,6 +173,13 @@ CHANGES = {
         ATTENTION,
         "method",
     ),
+    "a demand on the output": (
+        RECIPE,
+        "exact=True",
+        "exact=True, contiguous_output=True",
+        ADD,
+        "method",
+    ),
     "a setting": ("params.yaml", "samples: 100 ", "samples: 50 ", BENCHES, "settings"),
     "the protocol": (f"{SRC}/core/protocol.py", "", "PROTOCOL += 1\n", EVERY, "method"),
 }
@@ -183,6 +197,26 @@ def test_cudas_comments_and_layout_stale_nothing(project):
     edit(project, KERNEL, "namespace", "/* Why. */\n\n\n  namespace")
     edit(project, "csrc/common/launch.cuh", "", "// A comment.\n")
     edit(project, "csrc/shim/shim.cpp", "own.run();", "own . run(\n);  // Go.")
+    assert not stale_in(project)
+
+
+@pytest.mark.parametrize(
+    ("file", "code"),
+    [
+        ("__init__.py", "import gc\ngc.disable()\n"),
+        ("op.py", "from typing import TYPE_CHECKING\nif TYPE_CHECKING: ...\nelse: bind = None\n"),
+    ],
+)
+def test_code_that_runs_when_an_op_is_imported_counts(project, file, code):
+    edit(project, f"{SRC}/ops/add/{file}", "", code)
+    assert set(ADD_KERNELS) <= set(stale_in(project)) <= set(ADD)
+
+
+def test_a_definition_that_moves_to_another_file_stales_nothing(project):
+    helpers = project / SRC / "ops/elementwise.py"
+    rest, start, last = helpers.read_text().partition("def _flat(")
+    helpers.write_text(f"{rest}from cuda_cookbook.ops.flat import _flat\n")
+    helpers.with_name("flat.py").write_text(start + last)
     assert not stale_in(project)
 
 

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from cuda_cookbook.build.flags import SHIM_FLAGS, kernel_flags
-from cuda_cookbook.build.targets import SHIM_SOURCE
+from cuda_cookbook.build.targets import SHIM_SOURCE, KernelTarget
 from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.contender import Contender, baseline_of, variant_of
 from cuda_cookbook.core.errors import BuildError
@@ -74,6 +74,7 @@ def _case(kind: str, recipe: Recipe, case: Case) -> list[Any]:
 def _method(kind: str, recipe: Recipe) -> list[Any]:
     parts: list[Any] = [PROTOCOL, function_digest(recipe.inputs)]
     if kind != "profile":
+        parts.append(recipe.contiguous_output)
         parts += [function_digest(recipe.reference), function_digest(recipe.yardstick)]
         parts += [recipe.exact, recipe.repeatable, recipe.takes_infinities]
     if kind == "bench":
@@ -107,9 +108,10 @@ def _sources(
 
 
 def _units(units: Iterable[Unit]) -> list[str]:
-    """With the shim, through which each is launched."""
+    """With the commands that their flags go into, and the shim, through which each is launched."""
     try:
         digests = [token_digest(unit.source, kernel_flags(unit)) for unit in units]
-        return [*sorted(digests), token_digest(SHIM_SOURCE, SHIM_FLAGS)]
+        commands = digest(function_digest(KernelTarget.steps))
+        return [*sorted(digests), commands, token_digest(SHIM_SOURCE, SHIM_FLAGS)]
     except BuildError:  # it cannot be built either, and its receipt must still say so
         return []

@@ -122,7 +122,7 @@ def _reached(start: _Module, names: frozenset[str | None]) -> str:
         if (module.file, name) in seen:
             continue
         seen.add((module.file, name))
-        pending.append((module, None))
+        pending += [(module, None), (_parsed(module.file.with_name("__init__.py")), None)]
         if name and _declares_variants(module, name):
             continue
         for statement in module.statements.get(name, ()):
@@ -139,7 +139,8 @@ def _reached(start: _Module, names: frozenset[str | None]) -> str:
             if file := _file_of(place):  # a module, of which the code uses some attributes
                 pending += [(_parsed(file), used) for used in _attributes_of(module.tree, name)]
             elif file := _file_of(place.parent):
-                parts.add(f"{name} is {place.name}")
+                if name != place.name:  # else moving a definition to another file would count
+                    parts.add(f"{name} is {place.name}")
                 pending.append((_parsed(file), place.name))
     return digest(sorted(parts))
 
@@ -225,5 +226,5 @@ def _is_inert(node: Any, keep_imports: bool) -> bool:
     if isinstance(node, ast.Import | ast.ImportFrom):
         return not keep_imports
     if isinstance(node, ast.If):
-        return getattr(node.test, "id", None) == "TYPE_CHECKING"
+        return getattr(node.test, "id", None) == "TYPE_CHECKING" and not node.orelse
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)  # a docstring
