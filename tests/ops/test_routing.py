@@ -1,7 +1,9 @@
 import pytest
+import torch
 
 from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.ops import elementwise
 from cuda_cookbook.ops.attention import recipe, routing
 from cuda_cookbook.ops.attention.problem import MaskKind
 from cuda_cookbook.ops.attention.problem import Problem as Attention
@@ -53,3 +55,22 @@ def test_every_timed_case_of_attention_but_decoding_runs_on_our_kernel():
     timed = [case for case in recipe.RECIPE.all_cases(load_params()) if "edge" not in case.tags]
     routed = [case.name for case in timed if routing.slower(recipe.problem_of(case), H100)]
     assert routed == ["decode"]
+
+
+@pytest.mark.parametrize(
+    ("operands", "is_ours"),
+    [
+        (lambda x: (x, x), True),
+        (lambda x: (x.T, x.T), True),
+        (lambda x: (x.T,), True),
+        (lambda x: (x[:8], x[0]), True),
+        (lambda x: (x, x[0]), False),
+        (lambda x: (x[:, :1], x[:1]), False),
+        (lambda x: (x, x.T), False),
+        (lambda x: (x[:, ::2],), False),
+        (lambda x: (x.flatten()[1:],), False),
+    ],
+)
+def test_large_elementwise_work_is_kept_only_where_it_is_read_in_vectors(operands, is_ours):
+    problem = elementwise.problem_of(*operands(torch.empty(2048, 2048)))
+    assert (elementwise.slower(problem, H100) is None) == is_ours

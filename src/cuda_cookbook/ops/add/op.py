@@ -1,33 +1,23 @@
 """`cc.add`."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.add.variants import GRID_2D, VECTOR_LOADS
-from cuda_cookbook.ops.elementwise import run_flat
+from cuda_cookbook.ops.elementwise import (
+    Problem,
+    by_element,
+    memory_order,
+    problem_of,
+    run_flat,
+    slower,
+)
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
-from cuda_cookbook.runtime.tensors import common_element, same_shape
-
-
-class Problem(NamedTuple):
-    element: str
-    is_flat: bool  # both operands fill their memory, in the same order
-
-
-def _problem(a: Tensor, b: Tensor) -> Problem:
-    is_flat = same_shape(a.shape, b.shape) and (
-        (a.is_contiguous() and b.is_contiguous())
-        or (a.stride() == b.stride() and a.permute(_memory_order(a)).is_contiguous())
-    )
-    return Problem(common_element(a, b), is_flat)
-
-
-def _memory_order(tensor: Tensor) -> list[int]:
-    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+from cuda_cookbook.runtime.tensors import same_shape
 
 
 def _allocate(a: Tensor, b: Tensor) -> Tensor:
@@ -44,7 +34,7 @@ def _launch(variant: Variant, problem: Problem, run: Run, a: Tensor, b: Tensor) 
     if variant.source != GRID_2D.source:
         return run_flat(run, out, a, b)
     if out.numel():
-        order = _memory_order(out)
+        order = memory_order(out)
         columns = out.shape[order[-1]] if order else 1
         # `reshape` copies only an operand whose leading axes cannot be walked with one stride.
         *operands, matrix = (
@@ -69,10 +59,11 @@ ADD = Operator(
     name="add",
     schema="add(Tensor a, Tensor b) -> Tensor",
     twin=torch.add,
-    problem=_problem,
+    problem=problem_of,
     # The flat kernel is the faster, unless an operand would first have to be copied.
     choose=lambda problem, card: VECTOR_LOADS if problem.is_flat else GRID_2D,
-    config=lambda variant, problem, card: {"element": problem.element},
+    config=by_element,
+    slower=slower,
     allocate=_allocate,
     launch=_launch,
     save=_save,

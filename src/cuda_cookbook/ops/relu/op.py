@@ -10,10 +10,9 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.add.op import ADD
 from cuda_cookbook.ops.add.variants import VECTOR_LOADS as VECTOR_ADD
-from cuda_cookbook.ops.elementwise import by_element, run_flat
+from cuda_cookbook.ops.elementwise import by_element, problem_of, run_flat, slower
 from cuda_cookbook.ops.relu.variants import FUSED_ADD, VECTOR_LOADS
 from cuda_cookbook.runtime.operator import Operator
-from cuda_cookbook.runtime.tensors import common_element
 
 _torch_relu = torch.relu  # still PyTorch's after `torch.relu = cc.relu`
 
@@ -23,9 +22,10 @@ def _operator(schema: str, variant: Variant, twin: Callable[..., Tensor], **more
         name="relu",
         schema=schema,
         twin=twin,
-        problem=common_element,
+        problem=problem_of,
         choose=lambda problem, card: variant,
         config=by_element,
+        slower=slower,
         allocate=lambda x, *others: torch.empty_like(x),
         launch=lambda _, __, run, x, *others: run_flat(run, torch.empty_like(x), x, *others),
         **more,

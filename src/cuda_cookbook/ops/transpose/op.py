@@ -4,7 +4,6 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.ops.elementwise import by_element
 from cuda_cookbook.ops.transpose.variants import MORE_ROWS
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
@@ -33,7 +32,7 @@ TRANSPOSE: Operator = Operator(
     twin=lambda x: x.T.contiguous(),
     problem=_problem,
     choose=lambda problem, card: MORE_ROWS,
-    config=by_element,
+    config=lambda variant, element, card: {"element": element},
     allocate=_allocate,
     launch=_launch,
     backward=lambda ctx, upstream: (TRANSPOSE.run(upstream),),
