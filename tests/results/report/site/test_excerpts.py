@@ -20,6 +20,11 @@ def test_a_python_class_comes_with_its_decorator():
     assert lines[1:3] == ["@dataclass(frozen=True)", "class Outcome:"]
 
 
+def test_an_annotated_assignment_is_a_definition():
+    lines = code("src/cuda_cookbook/ops/transpose/op.py", "TRANSPOSE").splitlines()
+    assert (lines[1], lines[-2]) == ("TRANSPOSE: Operator = Operator(", ")")
+
+
 @pytest.mark.parametrize("arguments", [("csrc/gone.cu",), ("csrc/add/grid_2d.cu", "renamed")])
 def test_code_that_is_gone_fails_the_page(arguments):
     with pytest.raises(CookbookError, match=arguments[-1]):

@@ -57,7 +57,9 @@ def _python_definition(text: str, name: str) -> str | None:
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name:
             first = min(part.lineno for part in (node, *node.decorator_list))
-        elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
+        elif (isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name) or (
+            isinstance(node, ast.AnnAssign) and ast.unparse(node.target) == name
+        ):
             first = node.lineno
         else:
             continue
