@@ -136,7 +136,7 @@ def test_other_encodings_and_quoted_numbers_read_the_same(compare, encoding):
         (plain(latencies(1, 3)), "too few samples: 3"),
         ({"results": 2 * plain(latencies(1))["results"]}, "duplicate result"),
         ({"config": CONFIG, "statistics": {"median_ms": 1, "ci95_ms": [2, 3]}}, "ci95_ms"),
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"latency": 1}, "is not a receipt"),
         (json.dumps(plain(latencies(1))).encode()[:300], "is truncated"),
     ],

@@ -50,6 +50,6 @@ def test_a_quoted_message_loses_its_folders_and_nothing_else(bench_receipt, tmp_
 
 
 def test_a_newer_format_is_refused_before_its_fields_are_read(tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps({"format_version": 2, "kind": "novel"}))
-    with pytest.raises(CookbookError, match=r"a\.json: has format version 2.*newer"):
+    (tmp_path / "a.json").write_text(json.dumps({"format_version": 3, "kind": "novel"}))
+    with pytest.raises(CookbookError, match=r"a\.json: has format version 3.*newer"):
         read_receipts(tmp_path / "a.json")

@@ -14,8 +14,8 @@ class Statistics(Record):
     p99_us: float
     variation_percent: float
     outliers: tuple[tuple[int, int], ...] = ()  # (process, round)
-    gflop_per_s: float
-    gb_per_s: float
+    gflop_per_s: float | None  # None where the recipe does not count them
+    gb_per_s: float | None
     share_of_ceiling: float | None = None
 
 
@@ -69,8 +69,8 @@ class Timing(Record):
 
 class BenchCase(Record):
     case: CaseRecord
-    flops: float
-    bytes: float
+    flops: float | None  # None where the recipe does not count them
+    bytes: float | None
     ceilings: Ceilings | None = None
     check: Check
     timing: Timing | None = None  # None where the check failed

@@ -49,6 +49,13 @@ class IsolationCost(Record):
     difference_ci95_percent: tuple[float, float]
 
 
+class PlantedCounts(Record):
+    wrong: int
+    caught: int
+    honest: int
+    accepted: int
+
+
 class CalibrationReceipt(Header):
     """A part that was not asked for, or that the machine cannot run, is empty."""
 
@@ -57,3 +64,4 @@ class CalibrationReceipt(Header):
     timer: tuple[TimerAgreement, ...] = ()
     isolation: IsolationCost | None = None
     planted: tuple[PlantedResult, ...] = ()
+    planted_counts: PlantedCounts | None = None

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cuda_cookbook.core.files.validation import FailFast
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Value = bool | int | float | str
 
@@ -69,7 +69,7 @@ class Check(Record):
 
 
 class Header(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     kind: str
     run_id: str  # shared by the receipts that were measured together
     created: str  # ISO 8601, UTC

@@ -68,15 +68,18 @@ def _case(kind: str, recipe: Recipe, case: Case) -> list[Any]:
     if kind == "fuzz":
         return problem
     precision = recipe.precision(case) if recipe.precision else None
-    return [*problem, float(recipe.flops(case)), float(recipe.bytes(case)), precision]
+    return [*problem, *recipe.counts(case), precision]
 
 
 def _method(kind: str, recipe: Recipe) -> list[Any]:
-    parts: list[Any] = [PROTOCOL, function_digest(recipe.inputs)]
+    parts: list[Any] = [PROTOCOL, function_digest(recipe.inputs), recipe.backward]
     if kind != "profile":
         parts.append(recipe.contiguous_output)
         parts += [function_digest(recipe.reference), function_digest(recipe.yardstick)]
         parts += [recipe.exact, recipe.repeatable, recipe.takes_infinities]
+        parts += [recipe.yardstick_adds_in_order, recipe.mutates, function_digest(recipe.check)]
+        tolerance = recipe.tolerance
+        parts.append(function_digest(tolerance) if callable(tolerance) else tolerance)
     if kind == "bench":
         parts.append(recipe.host_bound)
     if kind == "fuzz" and recipe.random_config:

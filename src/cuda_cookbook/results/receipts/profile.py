@@ -93,8 +93,8 @@ class HotLine(Record):
 
 class ProfileCase(Record):
     case: CaseRecord
-    flops: float
-    bytes: float
+    flops: float | None  # None where the recipe does not count them
+    bytes: float | None
     ceilings: Ceilings | None = None
     kernels: tuple[KernelProfile, ...]  # in the order of their first launch
     duration_us: float  # their sum

@@ -25,7 +25,8 @@ def to_document(receipts: Sequence[Header]) -> dict[str, Any]:
     documents = [without_folders(receipt.model_dump(mode="json")) for receipt in receipts]
     if len(documents) == 1:
         return documents[0]
-    return {"format_version": FORMAT_VERSION, "kind": "bundle", "receipts": documents}
+    version = max((receipt.format_version for receipt in receipts), default=FORMAT_VERSION)
+    return {"format_version": version, "kind": "bundle", "receipts": documents}
 
 
 def from_document(document: Any, path: Path) -> list[Header]:
@@ -94,20 +95,25 @@ def _receipt(document: Any, path: Path) -> Header:
     kind = _kind_of(document, path)
     if kind not in KINDS:
         raise DocumentError(path, f"its kind is {kind!r:.40}, not one of {', '.join(KINDS)}")
-    return validate(schema_of(kind), {**document, "format_version": FORMAT_VERSION}, path)
+    return validate(schema_of(kind), {**document, "format_version": _version_of(document)}, path)
 
 
 def _kind_of(document: Any, path: Path) -> Any:
     if not isinstance(document, dict) or "format_version" not in document:
         raise DocumentError(path, "is not a receipt: it has no format_version")
     version = document["format_version"]
-    if str(version).strip().removesuffix(".0") != str(FORMAT_VERSION):
+    if _version_of(document) is None:
         raise DocumentError(
             path,
             f"has format version {version!r:.40}, and this release reads up to {FORMAT_VERSION}; "
             "a newer format needs a newer cuda-cookbook",
         )
     return document.get("kind")
+
+
+def _version_of(document: dict[str, Any]) -> int | None:
+    known = {str(version): version for version in range(1, FORMAT_VERSION + 1)}
+    return known.get(str(document["format_version"]).strip().removesuffix(".0"))
 
 
 def without_folders(value: Any) -> Any:

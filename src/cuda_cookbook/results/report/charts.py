@@ -129,9 +129,9 @@ def size_chart(card: Card, recipe: Recipe) -> Chart | None:
     series: dict[str, list[tuple[float, float]]] = {}
     for timed in timings:
         entry, rates = timed.entry, timed.timing.statistics
-        size = entry.flops / 1e9 if in_flops else entry.bytes / 1e6
+        size = (entry.flops or 0) / 1e9 if in_flops else (entry.bytes or 0) / 1e6
         x = float(entry.case.config["stride"]) if strides else size
-        y = rates.gflop_per_s / 1e3 if in_flops else rates.gb_per_s
+        y = (rates.gflop_per_s or 0) / 1e3 if in_flops else rates.gb_per_s or 0
         if x > 0 and y > 0:
             series.setdefault(timed.subject, []).append((x, y))
     series = {name: xy for name, xy in series.items() if len(dict(xy)) >= _FEWEST_POINTS}

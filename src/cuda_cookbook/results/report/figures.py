@@ -62,14 +62,16 @@ def show_speedup(speedup: Speedup) -> str:
 
 def show_rate(timed: Timed) -> str:
     statistics = timed.timing.statistics
-    if is_compute_heavy(timed):
+    if is_compute_heavy(timed) and statistics.gflop_per_s is not None:
         teraflops = statistics.gflop_per_s / 1000
         return f"{teraflops:,.{1 if teraflops < 100 else 0}f} TFLOP/s"
+    if statistics.gb_per_s is None:
+        return "not counted"
     return f"{statistics.gb_per_s:,.{1 if statistics.gb_per_s < 100 else 0}f} GB/s"
 
 
 def is_compute_heavy(timed: Timed) -> bool:
-    return timed.entry.flops > COMPUTE_FLOP_PER_BYTE * timed.entry.bytes
+    return (timed.entry.flops or 0) > COMPUTE_FLOP_PER_BYTE * (timed.entry.bytes or 0)
 
 
 def time_of(timed: Timed) -> Figure:
