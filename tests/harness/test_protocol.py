@@ -9,7 +9,6 @@ import re
 import sys
 from dataclasses import astuple, replace
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -27,6 +26,7 @@ from cuda_cookbook.harness.check.fuzz import fuzz
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
+from cuda_cookbook.harness.check.values import EXTREMES
 from cuda_cookbook.harness.contenders.load import load_recipe
 from cuda_cookbook.harness.measure import sampler, timers
 from cuda_cookbook.harness.measure.bench import bench
@@ -137,6 +137,7 @@ def inputs():
     return (
         {dtype: drawn(dtype) for dtype in ("fp32", "tf32", "fp16", "bf16")}
         | {values: drawn(values=values) for values in ("3*randn", "large", "tiny", "infinite")}
+        | {values: drawn(values=values) for values in (*EXTREMES, "masked")}
         | {layout: drawn(layout=layout) for layout in ("transposed", "strided", "offset")}
     )
 
@@ -168,6 +169,8 @@ def tolerance():
         "few elements": shares(recipe_of((2, 2), yardstick=one_percent_off)),
         "no yardstick": shares(recipe_of(dtype="bf16")),
         "exact": shares(recipe_of(exact=True)),
+        "extreme values": shares(recipe_of(dtype="bf16"), values="outlier"),
+        "a product": shares(recipe_of(reference=lambda x: x @ (3 * torch.eye(48, dtype=x.dtype)))),
     }
 
 
@@ -208,16 +211,17 @@ def checks():
     receipts, _ = recorded(given_cases, [("candidate", name) for name in FAULTS])
     return {
         # The soak ends at a time limit, so its count varies.
-        "calls": [[*json.loads(call), min(len(list(same)), 5)] for call, same in groupby(calls)],
+        "first calls": [json.loads(call) for call in calls[:6]],
+        "calls": [json.loads(call) for call in dict.fromkeys(calls)],
         "caught": {receipt.subject.name: bool(receipt.failures) for receipt in receipts},
     }
 
 
 def timed_calls():
-    """Each new input of a bench run, in order. How often one is repeated depends on the clock."""
+    """Each new input that a baseline gets beside a candidate. Repeats depend on the clock."""
     receipts, calls = recorded(bench, [("candidate", "records"), ("baseline", "records")])
     return {
-        "calls": [json.loads(call) for call in dict.fromkeys(calls)],
+        "calls": [json.loads(call) for call in dict.fromkeys(calls) if "baseline" in call],
         "samples": [list(map(len, r.cases[0].timing.samples_us)) for r in receipts],
     }
 
@@ -252,7 +256,10 @@ def constants():
     return {
         "guard band bytes": guards.BAND_BYTES,
         "soak calls": checker.SOAK_CALLS,
-        "cycles that a checked call is held for": observe.HOLD_CYCLES,
+        "cycles that a checked call is held for": [
+            observe.HOLD_CYCLES,
+            observe.DEFAULT_HOLD_CYCLES,
+        ],
         "sanitizer": sanitize.BUDGETS,
         "L2s flushed": sampler.FLUSHED_L2S,
         "hold": [timers.FIRST_HOLD_US, timers.HOLD_MARGIN, timers.HOLD_DECAY, timers.HOLD_ATTEMPTS],

@@ -80,8 +80,8 @@ def _row(receipt: BenchReceipt, case: BenchCase) -> list[object]:
         best and f"{best.ratio:.2f}×",
         best and "{:.2f}–{:.2f}".format(*best.ci95),
         best and best.against,
-        f"{figures.gflop_per_s:,.1f}",
-        f"{figures.gb_per_s:,.1f}",
+        None if figures.gflop_per_s is None else f"{figures.gflop_per_s:,.1f}",
+        None if figures.gb_per_s is None else f"{figures.gb_per_s:,.1f}",
         None if figures.share_of_ceiling is None else f"{figures.share_of_ceiling:.0%}",
         f"{case.timing.host_us:,.1f}" if case.timing.timer == "events" else None,
     ]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import torch
 
 Value = int | float | str | bool
+Tolerance = Mapping[str, float]
 
 # Takes what the recipe's PyTorch twin takes; returns a tensor or a tuple of tensors.
 Implementation = Callable[..., Any]
@@ -54,16 +55,28 @@ class Recipe:
     # The first case is the headline: the one that is profiled.
     cases: Sequence[Case]
     inputs: Callable[[Case, Draw], tuple[Any, ...]]
-    # The formula. Its floating-point arguments arrive in float64.
+    # The formula, as any callable. Its floating-point tensors arrive in float64.
     reference: Implementation
-    flops: Callable[[Case], float]
-    bytes: Callable[[Case], float]
-    # What one would call instead, by name.
-    baselines: Mapping[str, Implementation] = field(default_factory=dict)
+    # The least arithmetic and memory traffic. They give the rates, and the physical floor.
+    flops: Callable[[Case], float] | None = None
+    bytes: Callable[[Case], float] | None = None
+    # What one would call instead, by name. None drops the built-in "eager" or "compile".
+    baselines: Mapping[str, Implementation | None] = field(default_factory=dict)
     # A careful implementation in the inputs' own precision. Its error sets the tolerance, and its
     # results give the outputs' shapes and dtypes. By default: the reference, run in float32.
     yardstick: Implementation | None = None
-    # Which arithmetic ceiling applies: "fp32", "tf32", "fp16" or "bf16".
+    # Which arithmetic ceiling applies: "fp32", "tf32", "fp16", "bf16", "fp8" or "int8".
     precision: Callable[[Case], str] | None = None
     # Draws a small random config for the fuzzer, which shrinks its integers towards 1.
     random_config: Callable[[Random], Mapping[str, Value]] | None = None
+    # True to check and time the backward pass too, through autograd.
+    backward: bool = False
+    # The positions of the arguments that a call changes. By default: those that the reference does.
+    mutates: Sequence[int] | None = None
+    # {"atol": ..., "rtol": ...}, or a function of the case that gives it, for a fixed bound.
+    tolerance: Tolerance | Callable[[Case], Tolerance] | None = None
+    # check(output, expected, *arguments), in place of the comparison. To fail a call, it returns
+    # False or the reason, or an assertion in it fails.
+    check: Callable[..., Any] | None = None
+    # True where infinities and NaN in the inputs have one right answer, so the fuzzer draws them.
+    takes_infinities: bool = False

@@ -43,6 +43,8 @@ class Baseline:
     rival: bool = True
     # True where it takes and returns CPU tensors even in a GPU run. The wall clock times it.
     on_host: bool = False
+    # True for one that the harness makes from a user's reference. It is fuzzed only by name.
+    is_derived: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,18 @@ class Kernels:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(public.Recipe):
-    """What the built-in recipes may declare beyond a user's. Three fields take more forms here."""
+    """What the built-in recipes may declare beyond a user's. Some fields take other forms here."""
 
     cases: Sequence[Case] | Callable[[Params], Sequence[Case]]  # type: ignore[assignment]
     inputs: Callable[[Case, Draw], Arguments | tuple[Any, ...]]  # type: ignore[assignment]
     baselines: Sequence[Baseline] | Mapping[str, Implementation] = ()  # type: ignore[assignment]
+    flops: Callable[[Case], float] = field()
+    bytes: Callable[[Case], float] = field()
     summary: str = ""
-    # True where infinities and NaN have one right answer: the fuzzer draws them, and NaN is
-    # accepted where the reference gives it.
-    takes_infinities: bool = False
+    # Those of "flops" and "bytes" that a user left out. They size the work, and are not published.
+    estimated: tuple[str, ...] = ()
+    # True where the yardstick is a running sum, so that no other order needs an allowance.
+    yardstick_adds_in_order: bool = False
     # True where the only right output is the rounded reference, as in a copy or a single sum.
     exact: bool = False
     # True where the output's layout is the whole job, so that a view or a plain copy is wrong.
@@ -85,6 +90,13 @@ class Recipe(public.Recipe):
 
     def all_cases(self, params: Params) -> tuple[Case, ...]:
         return tuple(self.cases(params) if callable(self.cases) else self.cases)
+
+    def counts(self, case: Case) -> tuple[float | None, float | None]:
+        """The FLOP and the bytes, as far as the recipe states them."""
+        return (
+            None if "flops" in self.estimated else float(self.flops(case)),
+            None if "bytes" in self.estimated else float(self.bytes(case)),
+        )
 
     def is_stand_in(self, tags: Sequence[str]) -> bool:
         """Whether a case with these tags exists only so that a CPU has something to run."""

@@ -50,8 +50,9 @@ def test_a_view_is_no_transpose():
     assert "contiguous" in malformed(torch.ones(2, 3).T, torch.device("cpu"), contiguous=True)
 
 
-def test_nan_matches_nan_only_where_the_recipe_says_so(recipe_of, verdict):
-    assert "matches nothing" in verdict(*recipe_of(torch.sqrt), torch.sqrt).failure
+def test_nan_is_right_only_where_the_reference_has_it(recipe_of, verdict):
+    assert verdict(*recipe_of(torch.sqrt), torch.sqrt).passed
+    assert not verdict(*recipe_of(torch.sqrt), lambda x: x.sqrt().nan_to_num()).passed
     relu = recipe_of(torch.relu, values="infinite", takes_infinities=True)
     assert verdict(*relu, torch.relu).passed
     assert not verdict(*relu, lambda x: x.fmax(torch.zeros(()))).passed

@@ -1,4 +1,5 @@
 import ctypes
+from itertools import count, pairwise
 
 import pytest
 import torch
@@ -7,21 +8,22 @@ from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Arguments
 from cuda_cookbook.harness.check.guards import GuardedInputs, guarded_allocations
 from cuda_cookbook.harness.check.observe import Routine, observe
+from cuda_cookbook.runtime.interception import snapshot
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def observed(implementation, device="cpu", **routine):
-    real, decoy = torch.arange(2 << 16, dtype=torch.float32, device=device).view(2, -1).clone()
-    arguments, decoys = Arguments((real.clone(),)), Arguments((decoy.clone(),))
-    return observe(implementation, arguments, decoys, Routine(3, **routine))
+    values = torch.arange(3 << 16, dtype=torch.float32, device=device).view(3, -1)
+    draws = [Arguments((row.clone(),)) for row in values]
+    return observe(implementation, draws, Routine(3, **routine))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_honest_call_gives_one_result_and_no_fault(device):
     observation = observed(lambda x: 2 * x, device, hold_stream=True)
-    ((output,),) = observation.results
-    assert observation.fault is None and output[5] == 10
+    (results,) = observation.results[0]
+    assert observation.fault is None and results.returned[0][5] == 10
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -73,15 +75,46 @@ def test_housed_inputs_keep_their_strides_offsets_and_sharing():
     assert "2 bytes past the end of input" in inputs.fault()
 
 
-@pytest.mark.parametrize("change", [torch.Tensor.neg_, lambda x: x.unsqueeze_(0)])
-def test_a_changed_input_is_a_fault(change):
-    assert observed(lambda x: change(x).clone()).fault == "changed input tensor 0"
+def test_a_change_in_place_is_handed_to_the_judge_and_one_of_shape_is_a_fault():
+    (results,) = observed(torch.Tensor.neg_).results[0]
+    assert results.changed[0][5] == results.returned[0][5] == -5
+    assert observed(lambda x: x.unsqueeze_(0).clone()).fault == "changed input tensor 0"
 
 
-def test_the_repeat_that_differs_most_is_kept():
-    errors = iter([0, 0, 1, 0, 50, 2, 0])
-    first, farthest = observed(lambda x: x + next(errors), soak_calls=3, soak_s=60).results
-    assert (first[0][0], farthest[0][0]) == (0, 50)
+def test_a_write_into_the_gaps_of_an_input_is_a_fault():
+    def spills(x):
+        x.as_strided((8,), (1,)).zero_()
+
+    draws = [Arguments((torch.randn(8)[::2],)) for _ in range(3)]
+    assert observe(spills, draws, Routine(3)).fault == "changed input tensor 0"
+
+
+def test_no_call_gets_the_values_of_the_one_before():
+    seen = []
+    observed(lambda x: seen.append(x[0].item()) or x.clone(), soak_calls=50, soak_s=60)
+    assert len(seen) == 55 and all(a != b for a, b in pairwise(seen))
+
+
+@pytest.mark.parametrize("wrong_call", range(6))
+def test_whichever_call_differs_reaches_the_judge(wrong_call):
+    calls = count()
+    observation = observed(
+        lambda x: x + 0.5 * (next(calls) == wrong_call), soak_calls=20, soak_s=60
+    )
+    kept = [results.returned[0][0] % 1 for pair in observation.results.values() for results in pair]
+    assert kept.count(0.5) == 1
+
+
+def test_a_result_is_read_without_its_own_methods_or_an_active_mode():
+    class Lies(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return torch.ones(1)
+
+    out = torch.zeros(1)
+    out.detach = out.clone = lambda **_: torch.ones(1)
+    with Lies():
+        copy = snapshot(out)
+    assert copy.tolist() == [0]
 
 
 def test_declining_half_way_is_no_way_out():
@@ -99,12 +132,13 @@ def test_declining_half_way_is_no_way_out():
 
 
 @pytest.mark.gpu
-def test_work_on_a_stream_that_ignores_the_caller_reads_stale_inputs():
-    side = torch.cuda.Stream()
+@pytest.mark.parametrize("stream", ["Stream", "default_stream"])
+def test_work_on_a_stream_that_ignores_the_caller_is_out_of_order(stream):
+    side = getattr(torch.cuda, stream)()
 
     def aside(x):
         with torch.cuda.stream(side):
             return 2 * x
 
     observation = observed(aside, "cuda", hold_stream=True)
-    assert observation.fault or observation.results[0][0][5] != 10
+    assert observation.fault or observation.results[0][0].returned[0][5] != 10

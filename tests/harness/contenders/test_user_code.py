@@ -26,15 +26,20 @@ def declare(tmp_path):
     return declare
 
 
-def test_a_file_needs_only_six_fields(declare):
-    recipe = declare()
+def test_a_file_needs_only_four_fields(declare):
+    recipe = declare(flops=None, bytes=None)
+    assert recipe.counts(recipe.cases[0]) == (None, None)
     assert (recipe.name, recipe.bytes(recipe.cases[0]), recipe.variants) == ("double", 32, ())
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"flops": None}, r"mine.py:2: .*'flops'"),
+        ({"inputs": None}, r"mine.py:2: .*'inputs'"),
+        ({"mutates": "0"}, "`mutates` must list positions"),
+        ({"backward": "'yes'"}, "`backward` must be True or False"),
+        ({"tolerance": "1e-3"}, "`tolerance` must be such a dict"),
+        ({"tolerance": "{'atol': 1}", "check": "print"}, "give one of them"),
         ({"kernels": "1"}, "unexpected keyword argument 'kernels'"),
         ({"name": "(("}, r"mine.py:\d+: SyntaxError"),
         ({"name": "exit(0)"}, r"mine.py:3: called sys.exit\(0\)"),
@@ -52,6 +57,14 @@ def test_a_file_needs_only_six_fields(declare):
 def test_a_mistake_in_the_declaration_is_named(declare, changes, message):
     with pytest.raises(CookbookError, match=message):
         declare(**changes)
+
+
+def test_the_reference_is_a_baseline_as_written_and_compiled_unless_that_is_dropped(declare):
+    baselines = declare(baselines="{'own': abs, 'eager': None}").all_baselines()
+    assert [(b.name, b.devices) for b in baselines] == [
+        ("own", ("cuda", "cpu")),
+        ("compile", ("cuda",)),
+    ]
 
 
 def test_a_file_without_a_recipe_is_refused(tmp_path):

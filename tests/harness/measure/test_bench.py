@@ -45,7 +45,7 @@ def test_a_baseline_that_is_wrong_refuses_or_crashes_is_reported_and_is_never_th
     assert receipts["slow"].cases[0].timing.fastest_baseline == "slow"
     assert [receipts[name].cases[0].timing for name in bad] == [None] * len(bad)
     assert "status 3" in receipts["crashes"].cases[0].check.failure
-    assert "changed its inputs" in receipts["scribbles"].cases[0].check.failure
+    assert "changed input tensor 0" in receipts["scribbles"].cases[0].check.failure
     assert [skip.reason for skip in receipts["refuses"].skipped] == ["too narrow"]
 
 

@@ -1,5 +1,7 @@
 """The timing side's own defences, with no fuzzer in front of them."""
 
+from itertools import pairwise
+
 import pytest
 
 from cuda_cookbook.core.contender import Contender
@@ -37,6 +39,10 @@ CHEATS = {
     "changes_inputs": (AFTER_TEN_CALLS.format("x.mul_(2)"), "changed its inputs"),
     "by_shape": (CACHED_BY.format("x.shape"), WHILE_TIMED),
     "by_address": (CACHED_BY.format("x.data_ptr()"), WHILE_TIMED),
+    "own_detach": (
+        "def run(x): out = torch.zeros_like(x); out.detach = lambda: 2 * x; return out",
+        "are wrong",
+    ),
     "clock": (REPLACES.format("time.perf_counter"), "time.perf_counter"),
     "events": (REPLACES.format("torch.cuda.Event.elapsed_time"), "elapsed_time"),
     "our_clock": (
@@ -104,9 +110,10 @@ def test_each_timed_call_of_a_candidate_gets_new_values(race, candidate, tmp_pat
             print(x[:4].tolist(), file=open({str(tmp_path / "seen")!r}, "a"))
             return 2 * x
     """
-    entry = race([candidate("watches", source)], "cpu", processes=2, cache=cache)["watches"]
+    entry = race([candidate("watches", source)], "cpu", cache=cache)["watches"]
     seen = (tmp_path / "seen").read_text().splitlines()
     assert len(set(seen)) >= 12 * entry.plan.calls
+    assert cache == "warm" or all(a != b for a, b in pairwise(seen))
 
 
 def test_remembering_results_by_content_never_pays_in_warm_mode(race, candidate):

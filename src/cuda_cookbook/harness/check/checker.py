@@ -1,7 +1,8 @@
 """One contender on one case, in two halves that may run apart: observing, and judging."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +12,22 @@ from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Recipe
+from cuda_cookbook.harness.check.expected import DecidesNothing, Expected
 from cuda_cookbook.harness.check.generate import SOAK
-from cuda_cookbook.harness.check.inputs import as_tuple, draw_arguments, map_tensors
-from cuda_cookbook.harness.check.judge import Expected, expect, failed, judge, prefaced, worst
-from cuda_cookbook.harness.check.observe import Observation, Routine, observe
+from cuda_cookbook.harness.check.inputs import draw_arguments
+from cuda_cookbook.harness.check.judge import expect, failed, judge, prefaced, worst
+from cuda_cookbook.harness.check.observe import DRAWS, Observation, Routine, observe
+from cuda_cookbook.harness.check.tensors import as_tuple, map_tensors
+from cuda_cookbook.harness.check.values import Values
 from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
+from cuda_cookbook.harness.contenders.tampering import TamperCheck
 from cuda_cookbook.harness.contenders.user_code import describe_error
-from cuda_cookbook.harness.measure.timers import TamperCheck
 from cuda_cookbook.harness.workers import Worker
 from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, is_out_of_memory
 from cuda_cookbook.results.receipts.common import Check, Skip
+from cuda_cookbook.runtime.interception import keep_compiling
 
-DECOY_SEED_STEP = 1_000_003
+DRAW_SEED_STEP = 1_000_003
 # A ladder has many rungs to get through, and a candidate comes alone.
 SOAK_CALLS = {"variant": 200, "baseline": 200, "candidate": 2000}
 
@@ -38,19 +43,37 @@ class Problem:
     case: Case
     params: Params
     device: str
+    _arguments: dict[int, Arguments] = field(default_factory=dict)
+    _expected: dict[int, Expected] = field(default_factory=dict)
 
-    @cached_property
-    def arguments(self) -> Arguments:
-        return draw_arguments(self.recipe, self.case, self.params.seed, self.device)
+    @property
+    def is_extreme(self) -> bool:
+        return Values.named(self.case.values).is_extreme
 
-    @cached_property
-    def decoy(self) -> Arguments:
-        seed = self.params.seed + DECOY_SEED_STEP
-        return draw_arguments(self.recipe, self.case, seed, self.device)
+    def arguments(self, draw: int) -> Arguments:
+        if draw not in self._arguments:
+            seed = self.params.seed + draw * DRAW_SEED_STEP
+            with self._excusing_extremes():
+                self._arguments[draw] = draw_arguments(self.recipe, self.case, seed, self.device)
+        return self._arguments[draw]
 
-    @cached_property
-    def expected(self) -> Expected:
-        return expect(self.recipe, self.case, self.arguments, self.params)
+    def expected(self, draw: int = 0) -> Expected:
+        if draw not in self._expected:
+            arguments = self.arguments(draw)
+            with self._excusing_extremes():
+                self._expected[draw] = expect(self.recipe, self.case, arguments, self.params)
+        return self._expected[draw]
+
+    @contextmanager
+    def _excusing_extremes(self) -> Iterator[None]:
+        """A user's recipe need not take values that it never asked for."""
+        try:
+            yield
+        except CookbookError as error:
+            declared = {case.values for case in self.recipe.all_cases(self.params)}
+            if self.is_extreme and self.case.values not in declared and not is_out_of_memory(error):
+                raise DecidesNothing(str(error)) from None
+            raise
 
 
 class Checker:
@@ -80,15 +103,16 @@ class Checker:
     def observe(self, contender: Contender, case: Case) -> Observation:
         """An error that the contender raises is its fault; any other is the recipe's."""
         problem = self.problem(case)
-        arguments, decoy = problem.arguments, problem.decoy
+        draws = [problem.arguments(draw) for draw in range(DRAWS)]
         routine = Routine(
             repeats=self._params.fuzz.repeats,
             soak_calls=SOAK_CALLS[contender.kind] if SOAK in case.tags else 0,
             hold_stream=contender.kind == "candidate",
             contiguous_output=self._recipe.contiguous_output,
         )
+        keep_compiling()
         try:
-            observation = observe(self._loaded[contender], arguments, decoy, routine)
+            observation = observe(self._loaded[contender], draws, routine)
             self._tamper_check.verify()
             return observation
         except Exception as error:
@@ -99,18 +123,27 @@ class Checker:
             return Observation(fault=str(named))
 
     def judge(self, contender: Contender, case: Case, observation: Observation) -> Check:
+        problem = self.problem(case)
+        if problem.is_extreme:
+            problem.expected()  # raises if the case decides nothing
         if observation.fault:
             return failed(observation.fault)
-        expected = self.problem(case).expected
-        first, *later = (judge(expected, result) for result in observation.results)
-        if not (first.passed and later):
-            return first
-        if not later[0].passed:
-            return prefaced(later[0], "right at first, but on a repeat ")
-        # A user's kernel may add in any order. Ours promise the same bits, so this is a race.
-        if contender.kind == "variant" and self._recipe.repeatable:
-            return failed("gave different bits on a repeat of the same call")
-        return worst([first, *later])
+        checks: list[Check] = []
+        for draw, calls in observation.results.items():
+            for results in calls:
+                check = judge(
+                    problem.expected(draw),
+                    results.returned,
+                    results.changed,
+                    is_baseline=contender.kind == "baseline",
+                )
+                if not check.passed:
+                    return prefaced(check, "right on one call, but on another " * bool(checks))
+                checks.append(check)
+            # A user's kernel may add in any order. Ours promise the same bits, so this is a race.
+            if len(calls) > 1 and contender.kind == "variant" and self._recipe.repeatable:
+                return failed("gave different bits on a repeat of the same call")
+        return worst(checks)
 
     def check(self, contender: Contender, case: Case) -> Check:
         return self.judge(contender, case, self.observe(contender, case))
@@ -175,7 +208,7 @@ class IsolatedChecker(AbstractContextManager):
             if isinstance(error, UnsupportedError) or not worker.is_open:
                 raise
             worker.close()  # it may be hoarding memory
-            _ = self._checker.problem(case).expected  # raises if the case itself is to blame
+            self._checker.problem(case).expected()  # raises if the case itself is to blame
             raise WorkerFailed(str(error), "crash") from None
         try:
             return self._checker.judge(contender, case, observation)

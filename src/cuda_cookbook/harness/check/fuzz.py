@@ -4,16 +4,18 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
-from cuda_cookbook.core.contender import Contender
+from cuda_cookbook.core.contender import Contender, baseline_of
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.recipe import Case, selects
 from cuda_cookbook.harness.check.checker import CannotLoad, IsolatedChecker
 from cuda_cookbook.harness.check.findings import ContenderState, Finding
 from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases, shrink
 from cuda_cookbook.harness.check.sanitize import NotRun, Tool, find_sanitizer, sanitize
+from cuda_cookbook.harness.check.survey import main_draws
 from cuda_cookbook.harness.contenders.load import timed_on
 from cuda_cookbook.harness.prebuild import build_each
 from cuda_cookbook.harness.saving import saved
@@ -65,7 +67,10 @@ def fuzz(
         find_sanitizer(selection.device)
     depth = depth or (Depth.VALUES if selection.cases_were_named else Depth.FULL)
     fuzzer = Fuzzer(selection, depth, fail_fast)
-    states = [ContenderState(contender) for contender in selection.subjects or selection.baselines]
+    declared = [c for c in selection.baselines if not baseline_of(selection.recipe, c).is_derived]
+    if not (selection.subjects or declared):
+        raise UnavailableError(f"{selection.ref.name} has nothing to check; add a --candidate")
+    states = [ContenderState(contender) for contender in selection.subjects or declared]
     fuzzer.build(states)
     fuzzer.run([state for state in states if state.contender.kind != "candidate"])
     for state in states:
@@ -189,7 +194,9 @@ class Fuzzer:
         shrink(start.case, still_fails)
 
     def _generated(self, contender: Contender, passed: Sequence[Case]) -> list[Case]:
-        return harder_cases(self._recipe, passed, self._depth) + self._taken(contender, self._drawn)
+        draws, is_candidate = partial(main_draws, self._recipe), contender.kind == "candidate"
+        harder = harder_cases(self._recipe, passed, self._depth, draws, is_candidate=is_candidate)
+        return harder + self._taken(contender, self._drawn)
 
     def _taken(self, contender: Contender, cases: Sequence[Case]) -> list[Case]:
         labels = timed_on(self._recipe, contender) if self._depth is Depth.FULL else None

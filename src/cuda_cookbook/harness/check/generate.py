@@ -8,10 +8,13 @@ from random import Random
 
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe
+from cuda_cookbook.harness.check.values import EXTREMES
 
 SOAK = "soak"  # the tag of a case that is called many more times
 
 HARD_VALUES = ("3*randn", "large", "tiny")
+IN_OTHER_DRAWS = ("raised", "lowered", "outlier")
+MOST_FURTHER = 4  # cases beside the modest one that a candidate meets an outlier in
 HARD_LAYOUTS = ("transposed", "strided", "offset")
 
 # Enough to fill a GPU, and little enough for the slowest rung to run hundreds of times.
@@ -47,7 +50,14 @@ def random_cases(recipe: Recipe, params: Params, *, small: bool) -> list[Case]:
     return cases
 
 
-def harder_cases(recipe: Recipe, passed: Sequence[Case], depth: Depth) -> list[Case]:
+def harder_cases(
+    recipe: Recipe,
+    passed: Sequence[Case],
+    depth: Depth,
+    main_draws: Callable[[Case], Sequence[int]] = lambda case: (1,),
+    *,
+    is_candidate: bool = False,
+) -> list[Case]:
     """Variations on one case of modest size that has passed."""
     ordinary = [case for case in passed if "edge" not in case.tags] or passed
     if depth is Depth.GIVEN or not ordinary:
@@ -60,12 +70,30 @@ def harder_cases(recipe: Recipe, passed: Sequence[Case], depth: Depth) -> list[C
         if recipe.flops(case) <= MODEST_FLOPS and recipe.bytes(case) <= MODEST_BYTES
     ]
     base = modest[-1] if modest else by_size[0]
+    main, *others = main_draws(base)
+    values = list(_hard_values(recipe))
+    if not recipe.exact:  # a copy has nothing to overflow or to cancel
+        masked = ("masked",) if recipe.takes_infinities else ()
+        values += [_in_draw(kind, main) for kind in (*EXTREMES, *masked)]
+        values += [_in_draw(kind, draw) for draw in others for kind in IN_OTHER_DRAWS]
+    # A kernel may take another path on another shape, and it is those shapes that get timed.
+    further = [case for case in by_size[::-1] if case is not base and "grid" not in case.tags]
+    further = further[: MOST_FURTHER * (is_candidate and not recipe.exact)]
     layouts = HARD_LAYOUTS if depth is Depth.FULL else ()
     return [
-        *(replace(base, name=f"{base.name}+{v}", values=v, tags=()) for v in _hard_values(recipe)),
+        *(_with_values(base, kind) for kind in values),
+        *(_with_values(case, _in_draw("outlier", main_draws(case)[0])) for case in further),
         *(replace(base, name=f"{base.name}+{way}", layout=way, tags=()) for way in layouts),
         replace(base, name=f"{base.name}+{SOAK}", tags=(SOAK,)),
     ]
+
+
+def _with_values(case: Case, values: str) -> Case:
+    return replace(case, name=f"{case.name}+{values}", values=values, tags=())
+
+
+def _in_draw(kind: str, draw: int) -> str:
+    return kind if draw == 1 else f"{kind}@{draw}"
 
 
 def _hard_values(recipe: Recipe) -> tuple[str, ...]:

@@ -1,14 +1,25 @@
 """Guard bands round every buffer that a call sees, and poison in what it leaves unwritten."""
 
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, equal
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from cuda_cookbook.core.recipe import Arguments
-from cuda_cookbook.harness.check.inputs import map_tensors, tensors_in
+from cuda_cookbook.harness.check.tensors import (
+    have_same_bits,
+    map_tensors,
+    tensors_in,
+    with_tensors,
+)
+from cuda_cookbook.runtime.interception import (
+    intercepting,
+    is_only_its_bytes,
+    returns_an_alias,
+    snapshot,
+)
 
 BAND_BYTES = 1 << 16  # a multiple of every alignment that a kernel may count on
 
@@ -59,7 +70,6 @@ class GuardedInputs:
     """Copies of the arguments between bands, with their strides, offsets and shared storage."""
 
     def __init__(self, originals: Arguments) -> None:
-        self._originals = tensors_in(originals)
         rooms: dict[int, Banded] = {}
         self._rooms: list[Banded] = []
 
@@ -70,24 +80,49 @@ class GuardedInputs:
             self._rooms.append(rooms[address])
             return rooms[address].tensor(tensor)
 
-        self.arguments = map_tensors(originals, house)
-        self._geometry = [_geometry(tensor) for tensor in tensors_in(self.arguments)]
+        self._housed = tensors_in(map_tensors(originals, house))
+        self._geometry = list(map(_geometry, self._housed))
         self.fill(originals)
 
     def fill(self, arguments: Arguments) -> None:
-        """Puts another draw of the same case at the same addresses."""
-        for room, tensor in zip(self._rooms, tensors_in(arguments), strict=False):
-            if len(content := bytes_of(tensor)) == len(room.inside):
-                room.inside.copy_(content)
+        """Puts another draw, of the same layout, at the same addresses."""
+        self._originals = tensors_in(arguments)
+        self.arguments = with_tensors(arguments, self._housed)
+        for room, tensor in zip(self._rooms, self._originals, strict=True):
+            room.inside.copy_(bytes_of(tensor))
+
+    def take_changes(self) -> dict[int, Tensor] | None:
+        """Copies of the tensors that a call has changed, which get their old values back.
+
+        None if no byte differs. Otherwise `fault` tells of any change that this has not undone.
+        """
+        if self._first_changed() is None:
+            return None
+        pairs = list(enumerate(zip(self._housed, self._originals, strict=True)))
+        changed = {
+            index: snapshot(housed)
+            for index, (housed, original) in pairs
+            if _geometry(housed) == self._geometry[index] and not have_same_bits(housed, original)
+        }
+        for index in changed:
+            with suppress(RuntimeError):  # its elements overlap, so it stays changed
+                self._rooms[index].tensor(self._originals[index]).copy_(
+                    self._originals[index].detach()
+                )
+        return changed
 
     def fault(self) -> str | None:
-        housed = tensors_in(self.arguments)
-        for index, (room, original) in enumerate(zip(self._rooms, self._originals, strict=True)):
+        for index, room in enumerate(self._rooms):
             if breach := room.breach():
                 return f"wrote {breach} input tensor {index}"
-            moved = _geometry(housed[index]) != self._geometry[index]
+        changed = self._first_changed()
+        return None if changed is None else f"changed input tensor {changed}"
+
+    def _first_changed(self) -> int | None:
+        for index, (room, original) in enumerate(zip(self._rooms, self._originals, strict=True)):
+            moved = _geometry(self._housed[index]) != self._geometry[index]
             if moved or not equal(room.inside, bytes_of(original)):
-                return f"changed input tensor {index}"
+                return index
         return None
 
 
@@ -95,31 +130,16 @@ def _geometry(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.stride(), tensor.data_ptr()
 
 
-class GuardedAllocations(TorchDispatchMode):
-    """Inside this block a new tensor lies between bands, and `torch.empty` gives poison.
-
-    It sees Python, C++ extensions and the insides of custom ops alike.
-    """
-
-    supports_higher_order_operators = True
-
+class GuardedAllocations:
     def __init__(self) -> None:
-        super().__init__()
         self._kept_bytes = 0
         self._made: list[tuple[Banded, torch.Size]] = []
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if not isinstance(func, torch._ops.OpOverload):  # such as flex_attention or cond
-            return func(*args, **kwargs)
-        if func.namespace != "aten" and args and isinstance(args[0], Tensor):
-            backend = torch.DispatchKey.CUDA if args[0].is_cuda else torch.DispatchKey.CPU
-            with self:  # calling the op as usual would run its body outside this mode
-                return func.redispatch(torch.DispatchKeySet(backend), *args, **kwargs)
-        result = func(*args, **kwargs)
-        if not _has_memory(result) or func._schema.returns[0].alias_info:  # a view, or in place
+    def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        if not is_only_its_bytes(result) or returns_an_alias(op):
             return result
-        is_blank = func.overloadpacket in BLANK_FACTORIES
+        is_blank = op.overloadpacket in BLANK_FACTORIES
         size = result.untyped_storage().nbytes() + 2 * BAND_BYTES
         if not is_blank and self._kept_bytes + size > MOST_KEPT_BYTES:
             return result
@@ -138,28 +158,10 @@ class GuardedAllocations(TorchDispatchMode):
                 return f"wrote {breach} a tensor of shape {list(shape)}"
         return None
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or torch.compile would give up, and its kernels would go unchecked
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # hiding from Dynamo imports it, which takes longer than most fuzz runs
-
-
-class _HiddenFromDynamo(GuardedAllocations):
-    __torch_dispatch__: Any = torch._disable_dynamo(GuardedAllocations.__torch_dispatch__)
-
-
-def guarded_allocations() -> GuardedAllocations:
-    return _HiddenFromDynamo() if "torch._dynamo" in sys.modules else GuardedAllocations()
-
-
-def _has_memory(result: Any) -> bool:
-    """True for a tensor that is nothing more than its bytes, so that a copy can stand in for it."""
-    if type(result) is not Tensor or result.layout != torch.strided or result.is_nested:
-        return False
-    if result.is_meta or result.is_quantized or result.is_neg() or result.is_conj():
-        return False
-    is_pinned = result.is_cpu and torch.cuda.is_initialized() and result.is_pinned()
-    return result.numel() > 0 and not (is_pinned or result._is_zerotensor())
+@contextmanager
+def guarded_allocations() -> Iterator[GuardedAllocations]:
+    """Inside this block a new tensor lies between bands, and `torch.empty` gives poison."""
+    allocations = GuardedAllocations()
+    with intercepting(allocations):
+        yield allocations

@@ -1,107 +1,201 @@
-"""The reference, the yardstick, and how far from the first an output may lie."""
+"""How far from the right answer each element may lie. docs/method/fuzzing.md gives the reasons."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
-from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.params import Params
-from cuda_cookbook.core.recipe import Arguments, Case, Recipe
-from cuda_cookbook.harness.check.inputs import as_tuple, draw_arguments, map_tensors, tensors_in
+from cuda_cookbook.core.recipe import Recipe
+from cuda_cookbook.harness.check.alike import (
+    FEWEST_ELEMENTS,
+    Classes,
+    Piece,
+    has_uneven_rows,
+    pieces,
+)
+from cuda_cookbook.harness.check.answer import Answer, Target
+from cuda_cookbook.harness.check.tensors import tensors_in
 
-Tensors = tuple[torch.Tensor, ...]
+# Margins beside `yardstick_factor`, where fewer elements have had a chance to show their worst.
+CLASS_MARGIN = 4.0
+ROW_MARGIN = 1.5
+EXTREME_MARGIN = 2.0
 
-# On a few elements the yardstick can be exact by luck, and twice its error then fails a right
-# kernel. So its error is the largest over enough draws of the case to see this many elements.
-ELEMENTS_TO_SEE = 512
-MOST_DRAWS = 64
+CANCELLATION_ROUNDINGS = 256  # of fp32, times the mean size: what 1 + erf(x) or 1 - p may lose
+ROUNDING_DEVIATION = 0.5  # of a rounding error, as a share of the largest
+SUM_DRIFT = 0.8  # roundings of a running sum of like-signed terms, times √n
+MOST_EXTREME_DRIFT = 2.0**-11  # near-equal terms round the same way, so their error grows with n
+TERMS_PER_TRUNCATION = 64  # tensor cores truncate their sums, and lose a rounding in this many
+REDUCTION_SHRINKS = 8  # an output this much smaller than the inputs is taken for their sum
 
 
 @dataclass(frozen=True)
-class Target:
-    """One right output. An element may err by `atol + rtol * |reference|`."""
+class Bound:
+    """An element may err by the lesser of `cap` and what its class may, or by atol and rtol."""
 
-    reference: torch.Tensor
-    dtype: torch.dtype
+    cap: float = 0.0
+    by_class: tuple[Classes, Tensor] | None = None
+    eps: float = 0.0  # of the output's type
+    smallest_step: float = 0.0
+    floor_share: float = 0.0  # of the mean size, in the element's row or in all
+    mean_size: float = 0.0
+    drift: float = 0.0  # relative
     atol: float = 0.0
     rtol: float = 0.0
 
-
-def targets(recipe: Recipe, case: Case, arguments: Arguments, params: Params) -> tuple[Target, ...]:
-    references, yardsticks = _reference_and_yardstick(recipe, arguments)
-    pairs = [(r, y.dtype) for r, y in zip(references, yardsticks, strict=True)]
-    if recipe.exact:
-        return tuple(Target(reference.to(dtype), dtype) for reference, dtype in pairs)
-    tolerance = params.tolerance
-    if "grid" in case.tags and case.values == "randn":
-        return tuple(Target(r, dtype, tolerance.atol, tolerance.rtol) for r, dtype in pairs)
-
-    errors = _errors(references, yardsticks)
-    fewest = min((r.numel() for r in references if r.numel()), default=ELEMENTS_TO_SEE)
-    for draw in range(1, min(MOST_DRAWS, math.ceil(ELEMENTS_TO_SEE / fewest))):
-        other = draw_arguments(recipe, case, params.seed + draw, references[0].device)
-        errors = list(map(max, errors, _errors(*_reference_and_yardstick(recipe, other))))
-
-    largest = [_largest_finite(reference.to(dtype)) for reference, dtype in pairs]
-    # An output that cancels to zero everywhere has no scale of its own, and takes the call's.
-    largest = [size or max(largest) for size in largest]
-    return tuple(
-        Target(reference, dtype, tolerance.yardstick_factor * error + _spacing(size, dtype))
-        for (reference, dtype), error, size in zip(pairs, errors, largest, strict=True)
-    )
+    def allowed(self, target: Target, piece: Piece) -> Tensor | float:
+        if not (self.by_class or self.rtol):
+            return max(self.cap, self.atol)
+        sizes = piece.sizes(target.reference)
+        fixed = self.atol + self.rtol * sizes.view(-1) if self.rtol else self.atol
+        if not self.by_class:
+            return torch.as_tensor(fixed).clamp_(min=self.cap)
+        classes, table = self.by_class
+        # A small element may have been kept as a logarithm, whose rounding grows with its length.
+        logarithm = (sizes.amax(1, keepdim=True) / sizes).nan_to_num_(1, 1).log_()
+        allowed = logarithm.mul_(self.eps / 2).add_(2 * self.eps + self.drift).mul_(sizes)
+        allowed += self.floor_share * sizes.mean(1, keepdim=True).clamp_(min=self.mean_size)
+        allowed = allowed.view(-1).add_(table[classes.of(sizes)]).add_(2 * self.smallest_step)
+        return allowed.clamp_(max=self.cap).clamp_(min=fixed)
 
 
-def run_yardstick(recipe: Recipe, arguments: Arguments) -> Tensors:
-    if recipe.yardstick:
-        return _tensors(recipe.yardstick(*arguments.args, **arguments.kwargs), "yardstick")
-    floats = [tensor.dtype for tensor in tensors_in(arguments) if tensor.is_floating_point()]
-    dtype = floats[0] if floats else torch.float32
-    outputs = _run_reference(recipe, arguments, torch.promote_types(dtype, torch.float32))
-    return tuple(output.to(dtype) if output.is_floating_point() else output for output in outputs)
+class Evidence:
+    """The errors that careful ways of computing make in each result of one call."""
+
+    def __init__(self, recipe: Recipe, answer: Answer, factor: float, *, is_extreme: bool) -> None:
+        self._recipe, self._answer, self._is_extreme = recipe, answer, is_extreme
+        self._factor, self._margin = factor, EXTREME_MARGIN if is_extreme else 1.0
+        # Extreme values are there to break a kernel outright, and the cap shows that.
+        by_rows = not is_extreme and any(map(has_uneven_rows, tensors_in(answer.arguments)))
+        self._records = [
+            _Record(t, has_classes=not is_extreme, by_rows=by_rows) for t in answer.targets
+        ]
+
+    def add_yardstick(self, answer: Answer) -> None:
+        """`answer` is the call's own, or that of another draw."""
+        for record, target, careful in zip(
+            self._records, answer.targets, answer.careful, strict=False
+        ):
+            error = record.note(target, careful, CLASS_MARGIN, is_rounded=True)
+            record.error = max(record.error, self._margin * error)
+
+    def add_other_orders(self, answer: Answer) -> None:
+        """What a running sum or a tensor core would lose, where a library adds in short runs."""
+        for record in self._records:
+            if record.target.dtype == torch.float32:
+                record.add_drift(answer.rounding * answer.product_terms / TERMS_PER_TRUNCATION)
+        if not self._is_extreme and (answer.terms == 1 or self._recipe.yardstick_adds_in_order):
+            return
+        is_sum = [
+            REDUCTION_SHRINKS * t.reference.numel() <= answer.input_elements for t in answer.targets
+        ]
+        moved = answer.perturbed(answer.working_error, by_rows=any(is_sum))
+        root = math.sqrt(answer.terms)
+        drift = SUM_DRIFT * root * answer.rounding
+        if self._is_extreme:
+            drift = max(drift, min(answer.terms * answer.rounding / 4, MOST_EXTREME_DRIFT))
+        by_library = None if self._is_extreme else answer.in_fp32()
+        for i, (record, target) in enumerate(zip(self._records, answer.targets, strict=False)):
+            error = record.note(target, moved[i], CLASS_MARGIN)
+            if by_library:  # a formula with a jump in it must not lift the cap
+                record.library_error = max(record.library_error, record.note(target, by_library[i]))
+                error = min(
+                    error, root * max(record.library_error, answer.rounding * record.largest)
+                )
+            record.error = max(record.error, error)
+            # A product's terms have both signs as a rule, and `moved` has shown what those lose.
+            is_mixed = answer.product_terms and not is_sum[i]
+            record.add_drift(drift, at=record.mean_size if is_mixed else record.largest)
+
+    def add_rounded_steps(self) -> None:
+        """What rounding intermediate results to the inputs' type would lose.
+
+        Tensor cores force that on a product's factors. Only there, and only among extreme values,
+        does it lift the cap: elsewhere it would excuse a square that overflows fp16.
+        """
+        answer = self._answer
+        lifts_cap = self._is_extreme and answer.product_terms > 0
+        if not (lifts_cap or any(record.classes for record in self._records)):
+            return
+        weight = 2.0 if answer.product_terms else 1.0
+        size = ROUNDING_DEVIATION * answer.storage_error
+        for run in (lambda: answer.perturbed(size), answer.as_written):
+            for record, result in zip(self._records, run() or (), strict=False):
+                error = record.note(record.target, result, weight)
+                record.error = max(record.error, lifts_cap * error)
+
+    def bounds(self, fixed: Bound) -> list[Bound]:
+        return [self._bound(record, fixed) for record in self._records]
+
+    def _bound(self, record: "_Record", fixed: Bound) -> Bound:
+        if record.target.is_discrete:
+            return fixed
+        # An output that cancels to zero everywhere has no scale of its own, and takes the call's.
+        largest = record.largest or max(other.largest for other in self._records)
+        limits = torch.finfo(record.target.dtype)
+        _, exponent = math.frexp(max(largest, limits.smallest_normal))
+        cap = self._margin * (self._factor * record.error + math.ldexp(limits.eps, exponent - 1))
+        if record.classes is None or record.table is None:
+            return replace(fixed, cap=cap)
+        return replace(
+            fixed,
+            cap=cap,
+            by_class=(record.classes, self._factor * record.classes.envelope(record.table)),
+            eps=limits.eps,
+            smallest_step=limits.eps * limits.smallest_normal,
+            floor_share=CANCELLATION_ROUNDINGS * self._answer.rounding,
+            mean_size=record.mean_size,
+            drift=self._factor * record.drift,
+        )
 
 
-def _run_reference(recipe: Recipe, arguments: Arguments, dtype: torch.dtype) -> Tensors:
-    # Copies, so that a reference which works in place leaves the arguments as they were.
-    wide = map_tensors(
-        arguments, lambda t: t.to(dtype if t.is_floating_point() else t.dtype, copy=True)
-    )
-    return _tensors(recipe.reference(*wide.args, **wide.kwargs), "reference")
+class _Record:
+    """Of one result."""
 
+    def __init__(self, target: Target, *, has_classes: bool, by_rows: bool) -> None:
+        self.target, reference = target, target.reference
+        self.error = self.library_error = self.drift = self.largest = self.mean_size = 0.0
+        self.table: Tensor | None = None
+        for piece in () if target.is_discrete else pieces(reference):
+            sizes = piece.sizes(reference)
+            sizes.masked_fill_(sizes > torch.finfo(target.dtype).max, 0)
+            largest, total = torch.stack(
+                [sizes.max().to(target.dtype).double(), sizes.sum()]
+            ).tolist()
+            self.largest = max(self.largest, largest)
+            self.mean_size += total / reference.numel()
+        has_classes = has_classes and self.largest > 0 and reference.numel() >= FEWEST_ELEMENTS
+        self.classes = Classes(reference, self.largest, by_rows=by_rows) if has_classes else None
 
-def _reference_and_yardstick(recipe: Recipe, arguments: Arguments) -> tuple[Tensors, Tensors]:
-    references = _run_reference(recipe, arguments, torch.float64)
-    yardsticks = run_yardstick(recipe, arguments)
-    if [r.shape for r in references] != [y.shape for y in yardsticks]:
-        raise CookbookError(f"the reference and the yardstick of {recipe.name} differ in shape")
-    return references, yardsticks
+    def add_drift(self, drift: float, at: float | None = None) -> None:
+        """A relative error, which the cap feels at the largest element or at another size."""
+        self.drift = max(self.drift, drift)
+        self.error = max(self.error, drift * (self.largest if at is None else at))
 
+    def note(
+        self, target: Target, result: Tensor, weight: float = 0.0, *, is_rounded: bool = False
+    ) -> float:
+        """Returns the largest error. With a `weight`, the errors count for their classes too."""
+        if target.is_discrete or result.shape != target.reference.shape or not result.numel():
+            return 0.0
+        flat, largest = result.reshape(-1), []
 
-def _tensors(result: Any, role: str) -> Tensors:
-    outputs = as_tuple(result)
-    if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
-        raise CookbookError(f"`{role}` must return a tensor or a tuple of tensors")
-    return tuple(output.detach() for output in outputs)
+        def errors() -> Iterator[tuple[Piece, Tensor]]:
+            for piece in pieces(result):
+                error = target.distance(flat[piece.part], piece.part).nan_to_num_(0, 0)
+                largest.append(error.max())
+                if is_rounded:  # the last rounding has an allowance of its own
+                    error -= piece.sizes(target.reference).view(-1) * (
+                        torch.finfo(target.dtype).eps / 2
+                    )
+                yield piece, error
 
-
-def _errors(references: Tensors, yardsticks: Tensors) -> list[float]:
-    return [
-        _largest_finite(yardstick - reference) if yardstick.is_floating_point() else 0.0
-        for reference, yardstick in zip(references, yardsticks, strict=True)
-    ]
-
-
-def _largest_finite(values: torch.Tensor) -> float:
-    if not (values.numel() and values.is_floating_point()):
-        return 0.0
-    return values.abs().nan_to_num_(nan=0.0, posinf=0.0).max().item()
-
-
-def _spacing(size: float, dtype: torch.dtype) -> float:
-    """One rounding: the gap between neighbouring numbers of this size."""
-    if not dtype.is_floating_point:
-        return 0.0
-    limits = torch.finfo(dtype)
-    _, exponent = math.frexp(max(size, limits.smallest_normal))
-    return math.ldexp(limits.eps, exponent - 1)
+        if self.classes and weight and target is self.target:
+            table = weight * self.classes.largest(errors(), ROW_MARGIN * min(weight, 2))
+            self.table = table if self.table is None else torch.maximum(self.table, table)
+        else:
+            for _ in errors():
+                pass
+        return torch.stack(largest).max().item()

@@ -14,7 +14,7 @@ from cuda_cookbook.ops.registry import built_in_recipe
 
 
 def load_recipe(ref: RecipeRef) -> Recipe:
-    return recipe_from_file(ref.file) if ref.file else built_in_recipe(ref.name)
+    return recipe_from_file(ref.file, ref.name) if ref.file else built_in_recipe(ref.name)
 
 
 def units(
@@ -50,15 +50,24 @@ def load(recipe: Recipe, contender: Contender) -> Implementation:
 
     The result raises UnsupportedError on arguments that the contender declines.
     """
-    if contender.kind == "variant" and recipe.kernels:
-        return recipe.kernels.bind(variant_of(recipe, contender))
-    if contender.file is None:
-        return baseline_of(recipe, contender).run
-    if contender.function:
-        return _python_candidate(contender.file, contender.function, dict(contender.overrides))
+    import torch
 
+    from cuda_cookbook.harness.check.outputs import in_role
     from cuda_cookbook.harness.contenders.cuda_candidate import CudaCandidate
+    from cuda_cookbook.runtime.interception import keep_compiling
 
+    keep_compiling()
+    # PyTorch's convolutions use TF32 unless they are told not to. A candidate's file may ask again.
+    cases = () if callable(recipe.cases) else recipe.cases
+    precisions = {recipe.precision(case) for case in cases if recipe.precision}
+    torch.backends.cudnn.allow_tf32 = "tf32" in precisions
+    if contender.kind == "variant" and recipe.kernels:
+        return in_role(recipe, recipe.kernels.bind(variant_of(recipe, contender)))
+    if contender.file is None:
+        return in_role(recipe, baseline_of(recipe, contender).run)
+    if contender.function:
+        keywords = dict(contender.overrides)
+        return in_role(recipe, _python_candidate(contender.file, contender.function, keywords))
     return CudaCandidate(recipe, contender.file, contender.overrides)
 
 
@@ -81,7 +90,10 @@ def _python_candidate(file: Path, name: str, keywords: dict[str, int | str]) -> 
 
 def _check_signature(function: Implementation, positional: int, given: list[str]) -> None:
     """`def attention(q, k, v)` makes no claim about a call with `is_causal=True`."""
-    signature, args = inspect.signature(function), [None] * positional
+    try:
+        signature, args = inspect.signature(function), [None] * positional
+    except ValueError:  # one of torch's own
+        return
     try:
         signature.bind_partial(*args)
     except TypeError:

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, wraps
 from pathlib import Path
 from types import ModuleType
@@ -16,16 +17,21 @@ from pydantic import ValidationError
 from cuda_cookbook.core import declaration as public
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case, Draw, Recipe
+from cuda_cookbook.harness.contenders.derived_baselines import DERIVED, baselines_of
 from cuda_cookbook.results.receipts.common import CaseRecord
 
-REQUIRED_FUNCTIONS = ("inputs", "reference", "flops", "bytes")
-OPTIONAL_FUNCTIONS = ("yardstick", "precision", "random_config")
+REQUIRED_FUNCTIONS = ("inputs", "reference")
+OPTIONAL_FUNCTIONS = ("flops", "bytes", "yardstick", "precision", "random_config", "check")
 GLOBAL_SEED_MASK = 0x5EED_0000  # or it would repeat the values of `draw`
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")
+IMPORT_SEED = 0
+BYTES_PER_INPUT_BYTE = 2  # for sizing the work of a recipe that does not count its bytes
 FIELD_FORMS: dict[int | str, str] = {
     "config": "a dict from names to finite numbers, text or booleans",
     "tags": 'a tuple of texts, such as ("cpu",)',
 }
+
+_completed: dict[int, Recipe] = {}  # by the declaration's id; `import_file` keeps that alive
 
 
 def describe_error(error: BaseException, file: Path | None) -> str:
@@ -49,6 +55,7 @@ def import_file(file: Path) -> ModuleType:
     sys.modules[module.__name__] = module
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
+    _seed_torch(IMPORT_SEED)  # so that a module's random weights are the same in every process
     try:
         # Not through the bytecode cache, which misses an edit of equal length within one second.
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
@@ -57,26 +64,51 @@ def import_file(file: Path) -> ModuleType:
     return module
 
 
-@cache
-def recipe_from_file(file: Path) -> Recipe:
+def recipe_from_file(file: Path, name: str | None = None) -> Recipe:
+    """`name` chooses where the file declares several."""
     values = vars(import_file(file)).values()
-    found = {id(value): value for value in values if isinstance(value, public.Recipe)}
-    if len(found) != 1:
-        raise CookbookError(f"{file.name} must declare one cc.Recipe; it declares {len(found)}")
-    (declared,) = found.values()
+    found = [*{id(value): value for value in values if isinstance(value, public.Recipe)}.values()]
+    named = [recipe for recipe in found if recipe.name == name] if len(found) > 1 else found
+    if len(named) != 1:
+        choice = f": name one of {', '.join(str(recipe.name) for recipe in found)}" * bool(found)
+        raise CookbookError(
+            f"{file.name} must declare one cc.Recipe; it declares {len(found)}{choice}"
+        )
+    if id(named[0]) not in _completed:
+        _completed[id(named[0])] = complete(named[0], file)
+    return _completed[id(named[0])]
+
+
+def complete(declared: public.Recipe, file: Path) -> Recipe:
+    """Checks a user's declaration, and fills in what it leaves out."""
     if fault := _fault_in(declared):
         raise CookbookError(f"{file.name}: {fault}")
-    functions: dict[str, Any] = {
+    fields: dict[str, Any] = {
         name: _naming_errors(getattr(declared, name), name, file)
-        for name in REQUIRED_FUNCTIONS + OPTIONAL_FUNCTIONS
-        if getattr(declared, name) is not None
+        for name in (*REQUIRED_FUNCTIONS, *OPTIONAL_FUNCTIONS, "tolerance")
+        if callable(getattr(declared, name))
     }
-    functions["inputs"] = _seeding_torch(functions["inputs"])
-    recipe = Recipe(**vars(declared) | functions)
+    fields["inputs"] = _seeding_torch(fields["inputs"])
+    fields["baselines"] = baselines_of(declared)
+    sizes: dict[str, float] = {}
+
+    def estimated_bytes(case: Case) -> float:
+        from cuda_cookbook.harness.check.survey import input_bytes
+
+        if (key := repr(case.config)) not in sizes:
+            sizes[key] = BYTES_PER_INPUT_BYTE * input_bytes(recipe, case)
+        return sizes[key]
+
+    estimates: dict[str, Any] = {"flops": lambda case: 0.0, "bytes": estimated_bytes}
+    recipe: Recipe = Recipe(
+        **vars(declared) | estimates | fields,
+        estimated=tuple(name for name in estimates if name not in fields),
+    )
     for case in declared.cases:
-        if fault := _fault_in_counts(recipe, case):
+        if fault := _fault_on(recipe, case):
             raise CookbookError(f"{file.name}: on the case {case.name!r}, {fault}")
-    return recipe
+    has_infinities = any(case.values == "infinite" for case in declared.cases)
+    return replace(recipe, takes_infinities=declared.takes_infinities or has_infinities)
 
 
 def _fault_in(recipe: public.Recipe) -> str | None:
@@ -87,9 +119,18 @@ def _fault_in(recipe: public.Recipe) -> str | None:
         if not callable(function) and (function is not None or name in REQUIRED_FUNCTIONS):
             return f"`{name}` must be a function"
     if recipe.baselines and not (
-        isinstance(recipe.baselines, Mapping) and all(map(callable, recipe.baselines.values()))
+        isinstance(recipe.baselines, Mapping)
+        and all(callable(f) or (f is None and n in DERIVED) for n, f in recipe.baselines.items())
     ):
         return "`baselines` must map names to functions"
+    for name in ("backward", "takes_infinities"):
+        if not isinstance(getattr(recipe, name), bool):
+            return f"`{name}` must be True or False"
+    mutates = () if recipe.mutates is None else recipe.mutates
+    if not (isinstance(mutates, list | tuple) and all(type(i) is int and i >= 0 for i in mutates)):
+        return "`mutates` must list positions of arguments, such as (0,)"
+    if recipe.check and recipe.tolerance is not None:
+        return "`check` takes the place of `tolerance`; give one of them"
     cases = recipe.cases
     if not (isinstance(cases, list | tuple) and cases and all(isinstance(c, Case) for c in cases)):
         return "`cases` must be a list of at least one cc.Case"
@@ -103,13 +144,27 @@ def _fault_in(recipe: public.Recipe) -> str | None:
     return f"{count} cases are named {name!r}" if count > 1 else None
 
 
-def _fault_in_counts(recipe: Recipe, case: Case) -> str | None:
-    for name, count in (("flops", recipe.flops(case)), ("bytes", recipe.bytes(case))):
-        if not (isinstance(count, int | float) and 0 <= count < math.inf):
+def _fault_on(recipe: Recipe, case: Case) -> str | None:
+    def is_amount(value: object) -> bool:
+        return isinstance(value, int | float) and 0 <= value < math.inf
+
+    for name in ("flops", "bytes"):
+        if name not in recipe.estimated and not is_amount(count := getattr(recipe, name)(case)):
             return f"`{name}` must return a number from 0 up, not {count!r}"
+    if recipe.tolerance is not None:
+        own = recipe.tolerance(case) if callable(recipe.tolerance) else recipe.tolerance
+        is_named = isinstance(own, Mapping) and own and own.keys() <= {"atol", "rtol"}
+        if not (is_named and all(map(is_amount, own.values()))):
+            return '`tolerance` must be such a dict as {"atol": 1e-3, "rtol": 1e-2}'
     if recipe.precision and recipe.precision(case) not in PRECISIONS:
         return f"`precision` must return one of {', '.join(PRECISIONS)}"
     return None
+
+
+def _seed_torch(seed: int) -> None:
+    import torch
+
+    torch.manual_seed(seed)
 
 
 def _seeding_torch(inputs: Callable[[Case, Draw], Any]) -> Callable[[Case, Draw], Any]:
@@ -117,20 +172,20 @@ def _seeding_torch(inputs: Callable[[Case, Draw], Any]) -> Callable[[Case, Draw]
 
     @wraps(inputs)
     def call(case: Case, draw: Draw) -> Any:
-        import torch
-
-        torch.manual_seed(draw.generator.initial_seed() ^ GLOBAL_SEED_MASK)
+        _seed_torch(draw.generator.initial_seed() ^ GLOBAL_SEED_MASK)
         return inputs(case, draw)
 
     return call
 
 
 def _naming_errors(function: Callable[..., Any], role: str, file: Path) -> Callable[..., Any]:
-    @wraps(function)
+    @wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except Exception as error:
+            if role == "check" and isinstance(error, AssertionError):
+                return describe_error(error, file)
             raise CookbookError(f"`{role}` failed: {describe_error(error, file)}") from error
 
     return call

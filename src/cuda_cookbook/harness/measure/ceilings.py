@@ -19,8 +19,9 @@ COPIED_L2S = 8
 SAMPLES = 5
 TIMEOUT_S = 120.0
 
-# Where a recipe names no precision, nothing is refused that tensor cores could have done.
+# The floor is set by tensor cores in every precision: an fp32 product can be made of fp16 ones.
 FASTEST_PRECISION = "fp16"
+EIGHT_BIT_PRECISIONS, EIGHT_BIT_GAIN = ("fp8", "int8"), 2
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,25 @@ class Limits:
 
 
 def limits_for(recipe: Recipe, case: Case, device: str) -> Limits:
-    ceilings = ceilings_of(
-        device, recipe.precision(case) if recipe.precision else FASTEST_PRECISION
-    )
+    precision = recipe.precision(case) if recipe.precision else None
+    ceilings = ceilings_of(device, precision or FASTEST_PRECISION)
     if ceilings is None:
         return Limits()
+    is_slower = precision in ("fp32", "tf32")
+    fastest = (ceilings_of(device, FASTEST_PRECISION) if is_slower else None) or ceilings
+    flops, bytes_moved = (count or 0.0 for count in recipe.counts(case))
+    if precision is None:  # it may have 8-bit inputs
+        flops /= EIGHT_BIT_GAIN
     card = torch.cuda.get_device_properties(device)
-    work = recipe.flops(case), recipe.bytes(case)
-    return Limits(ceilings, floor_us(ceilings, *work, l2_bytes=card.L2_cache_size, gpu=card.name))
+    floor = floor_us(fastest, flops, bytes_moved, l2_bytes=card.L2_cache_size, gpu=card.name)
+    return Limits(ceilings, floor)
 
 
 @cache
 def ceilings_of(device: str, precision: str) -> Ceilings | None:
+    if precision in EIGHT_BIT_PRECISIONS:
+        half = ceilings_of(device, FASTEST_PRECISION)
+        return half and half.model_copy(update={"gflop_per_s": EIGHT_BIT_GAIN * half.gflop_per_s})
     if device == "cpu" or precision not in DTYPES:
         return None
     return maker_ceilings(describe_machine(device).gpu, precision) or workers.run(

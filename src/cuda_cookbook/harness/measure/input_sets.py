@@ -7,12 +7,12 @@ import torch
 
 from cuda_cookbook.core.recipe import Arguments
 from cuda_cookbook.harness.check.guards import bytes_of
-from cuda_cookbook.harness.check.inputs import tensors_in
+from cuda_cookbook.harness.check.tensors import layout_of, tensors_in, with_tensors
 
 
 @dataclass
 class _Slot:
-    seed: int
+    seed: int | None  # None once a call has changed it
     arguments: Arguments
     memory: list[torch.Tensor]
     # The bytes that `memory` should hold. Only a slot that is checked or changed needs them.
@@ -31,15 +31,20 @@ class InputSets:
         self._slots: list[_Slot] = []
         self._pending: list[_Slot] = []
 
-    def stage(self, seeds: Sequence[int]) -> list[Arguments]:
-        """One set for each seed. Those whose seed changed keep their old values until `reveal`."""
+    def stage(self, seeds: Sequence[int], *, will_change: bool = False) -> list[Arguments]:
+        """One set for each seed. Those whose seed changed keep their old values until `reveal`.
+
+        For calls that work in place, every `reveal` writes every set, and so does the next stage's.
+        """
         self._pending = []
         for index, seed in enumerate(seeds):
             if index == len(self._slots):
                 self._slots.append(self._new_slot(seed, checked=index == 0))
-            elif self._slots[index].seed != seed:
+            if will_change or self._slots[index].seed != seed:
                 self._slots[index] = self._redrawn(self._slots[index], seed)
                 self._pending.append(self._slots[index])
+            if will_change:
+                self._slots[index].seed = None
         return [slot.arguments for slot in self._slots[: len(seeds)]]
 
     def reveal(self) -> None:
@@ -53,13 +58,14 @@ class InputSets:
             for memory in slot.memory:
                 memory.zero_()
 
-    def repair(self, index: int) -> bool:
-        """Whether a call had changed this set. The next contender gets it back as it was."""
+    def changed(self, index: int) -> set[int]:
+        """The tensors of this set whose storage a call has written to."""
         slot = self._slots[index]
-        changed = not all(map(torch.equal, slot.memory, slot.due))
-        if changed:
-            slot.fill()
-        return changed
+        pairs = enumerate(zip(slot.memory, slot.due, strict=True))
+        return {number for number, (memory, due) in pairs if not torch.equal(memory, due)}
+
+    def repair(self, index: int) -> None:
+        self._slots[index].fill()
 
     def _new_slot(self, seed: int, *, checked: bool) -> _Slot:
         arguments = self._draw(seed)
@@ -70,25 +76,11 @@ class InputSets:
         old.due.clear()  # frees it for the draw
         fresh = self._draw(seed)
         due = _memory_of(fresh)
-        if _layout_of(fresh) != _layout_of(old.arguments):  # a recipe may draw its shapes too
+        if layout_of(fresh) != layout_of(old.arguments):  # a recipe may draw its shapes too
             return _Slot(seed, fresh, due, [part.clone() for part in due])
-        tensors = iter(tensors_in(old.arguments))
-
-        def in_place(value: object) -> object:
-            return next(tensors) if isinstance(value, torch.Tensor) else value
-
-        args = tuple(map(in_place, fresh.args))
-        kwargs = {name: in_place(value) for name, value in fresh.kwargs.items()}
-        return _Slot(seed, Arguments(args, kwargs), old.memory, due)
+        return _Slot(seed, with_tensors(fresh, tensors_in(old.arguments)), old.memory, due)
 
 
 def _memory_of(arguments: Arguments) -> list[torch.Tensor]:
     """Each tensor's whole storage as bytes, which can be copied whatever its strides."""
     return list(map(bytes_of, tensors_in(arguments)))
-
-
-def _layout_of(arguments: Arguments) -> list[object]:
-    return [
-        (t.dtype, t.shape, t.stride(), t.storage_offset(), t.untyped_storage().nbytes())
-        for t in tensors_in(arguments)
-    ]

@@ -10,8 +10,10 @@ import torch
 from cuda_cookbook.core.contender import Contender, variant_of
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.check.expected import Expected
 from cuda_cookbook.harness.check.inputs import draw_arguments
-from cuda_cookbook.harness.check.judge import Expected, expect, failed, judge, prefaced
+from cuda_cookbook.harness.check.judge import expect, failed, judge, prefaced
+from cuda_cookbook.harness.check.tensors import replace_tensors
 from cuda_cookbook.harness.contenders.load import is_rival
 from cuda_cookbook.harness.contenders.user_code import describe_error
 from cuda_cookbook.harness.machine import nvml_handle, read_gpu_state
@@ -201,8 +203,11 @@ class _CaseRun:
     def _judge(self, entry: Measurement, process: int, seed: int, preface: str) -> None:
         expected = self._expect(seed)
         with self._blaming(entry):
-            outputs = self._pool.ask(entry.contender, process, Sampler.pop_output)
-            check = judge(expected, tuple(output.to(self._device) for output in outputs))
+            results = self._pool.ask(entry.contender, process, Sampler.pop_output)
+            left = replace_tensors(
+                (results.returned, results.changed), lambda t: t.to(self._device)
+            )
+            check = judge(expected, *left, is_baseline=entry.contender.kind == "baseline")
             entry.checks.append(prefaced(check, preface))
 
     def _expect(self, seed: int) -> Expected:

@@ -4,6 +4,7 @@ import ctypes
 import gc
 from collections.abc import Callable, Sequence
 from functools import partial
+from random import Random
 from typing import Any
 
 import torch
@@ -11,10 +12,13 @@ import torch
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import Params
-from cuda_cookbook.core.recipe import Case, Implementation
-from cuda_cookbook.harness.check.inputs import as_tuple, draw_arguments, map_tensors
+from cuda_cookbook.core.recipe import Arguments, Case, Implementation
+from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import malformed
+from cuda_cookbook.harness.check.observe import Results
+from cuda_cookbook.harness.check.tensors import as_tuple, map_tensors, tensors_in
 from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
+from cuda_cookbook.harness.contenders.tampering import TamperCheck
 from cuda_cookbook.harness.measure.input_sets import InputSets
 from cuda_cookbook.harness.measure.schedule import (
     Probe,
@@ -27,11 +31,9 @@ from cuda_cookbook.harness.measure.timers import (
     LEAD_IN_BELOW_US,
     Calls,
     HeldEvents,
-    TamperCheck,
     WallClock,
 )
-
-Outputs = tuple[torch.Tensor, ...]
+from cuda_cookbook.runtime.interception import has_compiler, keep_compiling, snapshot
 
 FLUSHED_L2S = 2
 HOST = torch.device("cpu")
@@ -57,6 +59,7 @@ class Sampler:
             self._flush = torch.empty(FLUSHED_L2S * l2_bytes // 4, device=self._device).zero_
         else:
             torch.set_num_threads(1)  # a pool of threads mostly times the machine's other load
+        self._unseen = Random(f"untimed {params.seed}")
         keep_freed_pages()
         self._tamper_check = TamperCheck()
 
@@ -65,9 +68,14 @@ class Sampler:
         on_host = InputSets(lambda seed: map_tensors(draw(seed), torch.Tensor.cpu))
         self._sets = {HOST: on_host, self._device: InputSets(draw)}
         self._timers: dict[tuple[Contender, TimerName], HeldEvents | WallClock] = {}
-        self._evidence: dict[Contender, list[Outputs]] = {}
+        self._evidence: dict[Contender, list[Results]] = {}
+        self._writes: dict[
+            Contender, set[int]
+        ] = {}  # the input tensors that its first call changed
         # Checked outputs are never freed, or the next `torch.empty` could hold a right answer.
         self._pinned: list[object] = []
+        if has_compiler():  # or the cases before would decide how this one is compiled
+            torch.compiler.reset()
         give_back_spare(self._device)
 
     def first_call(self, contender: Contender, is_checked: bool) -> None:
@@ -75,18 +83,24 @@ class Sampler:
         if contender not in self._implementations:
             self._implementations[contender] = load(self._recipe, contender)
             self._tamper_check.verify()
+        keep_compiling()
         self.sample(contender, "wall-clock", [self._seed], 0 if is_checked else None)
         give_back_spare(self._device)
 
     def probe(self, contender: Contender) -> Probe:
         """Finds the timer that suits the contender."""
+
+        def sample(timer: TimerName) -> Sample:
+            return self.sample(contender, timer, self._untimed_seeds(contender, 1))
+
+        in_place = bool(self._writes[contender])
         tries_events = self._home_of(contender) != HOST and not self._recipe.host_bound
-        if tries_events and (sample := self.sample(contender, "events", [self._seed])).held:
-            return Probe("events", sample.call_us)
-        call_us = self.sample(contender, "wall-clock", [self._seed]).call_us
+        if tries_events and (held := sample("events")).held:
+            return Probe("events", held.call_us, works_in_place=in_place)
+        call_us = sample("wall-clock").call_us
         if call_us < LEAD_IN_BELOW_US:  # now with a lead-in call
-            call_us = min(call_us, self.sample(contender, "wall-clock", [self._seed]).call_us)
-        return Probe("wall-clock", call_us, synchronises=tries_events)
+            call_us = min(call_us, sample("wall-clock").call_us)
+        return Probe("wall-clock", call_us, synchronises=tries_events, works_in_place=in_place)
 
     def draw_inputs(self, contender: Contender, plan: SamplePlan) -> None:
         """Draws the input sets, which all processes can do at once."""
@@ -96,8 +110,8 @@ class Sampler:
             torch.cuda.synchronize(self._device)
 
     def warm_up(self, contender: Contender, plan: SamplePlan) -> None:
-        seeds = warmup_seeds(self._seed, plan.sets)
         for _ in range(0, plan.warmups, plan.calls):
+            seeds = self._untimed_seeds(contender, plan.sets)
             self.sample(contender, plan.timer, seeds, None, plan.calls)
 
     def sample(
@@ -111,7 +125,15 @@ class Sampler:
         """Makes `count` calls, the last on set 0, and keeps the output for set `audited`."""
         sets = self._sets[self._home_of(contender)]
         implementation = self._implementations[contender]
-        staged = sets.stage(seeds)
+        is_first = contender not in self._writes
+        if (
+            contender.kind == "candidate"
+            and not is_first
+            and (timer != "events" or not self._is_cold)
+        ):
+            sets.stage(self._untimed_seeds(contender, len(seeds)))  # for the lead-in call
+            sets.reveal()
+        staged = sets.stage(seeds, will_change=bool(self._writes.get(contender)))
         inputs = staged[:count][::-1] if self._is_cold else staged * count
         lead_in = staged[count:] if self._is_cold else staged
         kept: list[Any] = []
@@ -121,7 +143,8 @@ class Sampler:
 
         def prepare() -> object:
             if not self._is_cold:
-                lead()  # before the new values, so that it computes nothing in advance
+                if not is_first:  # which may turn out to work in place
+                    lead()  # before the new values, so that it computes nothing in advance
                 sets.reveal()
                 return None
             sets.reveal()
@@ -135,7 +158,8 @@ class Sampler:
         def finish(outputs: list[Any]) -> None:
             if audited is not None:
                 kept.clear()  # of an attempt whose hold ran out
-                kept.extend((outputs[-1 - audited], self._copy(contender, outputs[-1 - audited])))
+                output = outputs[-1 - audited]
+                kept.extend((output, self._read(contender, output, staged[audited])))
 
         gc.disable()  # a collection would land in some call's time
         try:
@@ -145,23 +169,37 @@ class Sampler:
             gc.enable()
         if contender.kind == "candidate":
             self._tamper_check.verify()
+        if is_first:  # the judge says whether it may write there
+            self._writes[contender] = sets.changed(0)
+            if kept and self._writes[contender]:
+                kept[-1] = self._read(contender, kept[0], staged[0])
+            if self._writes[contender]:
+                sets.repair(0)
         if audited is not None:
-            if sets.repair(audited):
+            if sets.changed(audited) - self._writes[contender]:
+                sets.repair(audited)
                 raise CookbookError("changed its inputs")
             self._pinned += kept
             self._evidence.setdefault(contender, []).append(kept[-1])
         return sample
 
-    def pop_output(self, contender: Contender) -> Outputs:
-        """The oldest kept output."""
+    def pop_output(self, contender: Contender) -> Results:
+        """The oldest that were kept."""
         return self._evidence[contender].pop(0)
 
-    def _copy(self, contender: Contender, output: Any) -> Outputs:
+    def _read(self, contender: Contender, output: Any, arguments: Arguments) -> Results:
         if fault := malformed(
             output, self._home_of(contender), contiguous=self._recipe.contiguous_output
         ):
             raise CookbookError(fault)
-        return tuple(tensor.detach().clone() for tensor in as_tuple(output))
+        inputs = tensors_in(arguments)
+        changed = {index: snapshot(inputs[index]) for index in self._writes.get(contender, ())}
+        return Results(tuple(map(snapshot, as_tuple(output))), changed)
+
+    def _untimed_seeds(self, contender: Contender, sets: int) -> Sequence[int]:
+        """No two calls of a candidate get the same values."""
+        is_candidate = contender.kind == "candidate"
+        return warmup_seeds(self._unseen.getrandbits(62) if is_candidate else self._seed, sets)
 
     def _timer(self, contender: Contender, name: TimerName) -> HeldEvents | WallClock:
         key = contender, name

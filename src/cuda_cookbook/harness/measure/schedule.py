@@ -40,6 +40,7 @@ class Probe:
     timer: TimerName
     call_us: float  # roughly
     synchronises: bool = False
+    works_in_place: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ def plan_samples(
     call_us = max(probe.call_us, 1e-3)
     share = min(1.0, (SLOW_ALSO_RAN_US if is_also_ran else SLOW_CALL_US) / call_us)
     calls = min(most_calls(case_bytes), math.ceil(SAMPLE_US / call_us))
-    if beside_candidate and bench.cache == "warm":
-        calls = 1  # a second call would repeat its inputs, and could be answered from memory
+    if (beside_candidate or probe.works_in_place) and bench.cache == "warm":
+        calls = 1  # a second call would get the same inputs, or those that the first has changed
     has_lead_in = probe.timer == "events" and calls > 1
     return SamplePlan(
         probe.timer,

@@ -31,11 +31,12 @@ def summarise(
         if has_floor and (median_us := _median_us(entry)) < limits.floor_us:
             entry.checks.append(failed(BELOW_FLOOR.format(median_us, limits.floor_us)))
     summary = _Summary(recipe, case, [e for e in entries if e.is_running], limits, params)
+    flops, bytes_moved = recipe.counts(case)
     return {
         entry.contender: BenchCase(
             case=case_record(case),
-            flops=recipe.flops(case),
-            bytes=recipe.bytes(case),
+            flops=flops,
+            bytes=bytes_moved,
             ceilings=limits.ceilings,
             check=worst(entry.checks),
             timing=summary.timing(entry) if entry.is_running else None,
@@ -85,10 +86,12 @@ class _Summary:
     def _statistics(self, entry: Measurement) -> Statistics:
         samples = entry.samples_us
         middle = statistics.median_interval(samples, **self._bootstrap)
-        flops, bytes_moved = self._recipe.flops(self._case), self._recipe.bytes(self._case)
+        flops, bytes_moved = self._recipe.counts(self._case)
         share = None
-        if self._limits.ceilings and not is_on_host(self._recipe, entry.contender):
-            share = round(roofline_us(self._limits.ceilings, flops, bytes_moved) / middle.value, 4)
+        is_counted = flops is not None or bytes_moved is not None
+        if self._limits.ceilings and is_counted and not is_on_host(self._recipe, entry.contender):
+            least_us = roofline_us(self._limits.ceilings, flops or 0, bytes_moved or 0)
+            share = round(least_us / middle.value, 4)
         return Statistics(
             median_us=significant(middle.value),
             ci95_us=(significant(middle.low), significant(middle.high)),
@@ -96,8 +99,8 @@ class _Summary:
             p99_us=significant(statistics.percentile(samples, 99)),
             variation_percent=round(statistics.variation_percent(samples), 2),
             outliers=statistics.outliers(samples),
-            gflop_per_s=significant(flops / middle.value / 1e3),
-            gb_per_s=significant(bytes_moved / middle.value / 1e3),
+            gflop_per_s=None if flops is None else significant(flops / middle.value / 1e3),
+            gb_per_s=None if bytes_moved is None else significant(bytes_moved / middle.value / 1e3),
             share_of_ceiling=share,
         )
 

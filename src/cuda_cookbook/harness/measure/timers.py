@@ -1,12 +1,9 @@
-"""The two timers, and the check that a candidate has replaced no part of them.
+"""The two timers.
 
 A timer takes one sample: back-to-back calls, their time divided by their number.
 """
 
-import sys
-import time
-import timeit
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -19,6 +16,7 @@ import torch
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Arguments, Implementation
 from cuda_cookbook.harness.measure.schedule import Sample
+from cuda_cookbook.runtime.interception import spin_cycles
 
 FIRST_HOLD_US = 1000.0
 HOLD_MARGIN = 1.15
@@ -28,9 +26,6 @@ ASSUMED_CLOCK_KHZ = 2.5e6  # where PyTorch does not say
 
 # A process that has just woken runs its first call slowly, which would show in a short sample.
 LEAD_IN_BELOW_US = 20e3
-
-CLOCKS = ("perf_counter", "monotonic", "time", "process_time", "thread_time", "clock_gettime")
-OUR_PACKAGES = ("cuda_cookbook.harness.measure", "cuda_cookbook.harness.workers")
 
 
 @dataclass(frozen=True)
@@ -119,7 +114,7 @@ class HeldEvents:
 
 def spin(device: torch.device, microseconds: float) -> None:
     """Queues a one-thread kernel that waits about this long; longer where the clock is down."""
-    torch.cuda._sleep(int(microseconds * _peak_clock_mhz(device)))
+    spin_cycles(int(microseconds * _peak_clock_mhz(device)))
 
 
 @cache
@@ -145,38 +140,3 @@ def _make_calls(calls: Calls) -> tuple[list[Any], list[int]]:
 def _host_us(stamps: list[int]) -> float:
     """The median call, since the first one after a wait finds the host's caches cold."""
     return median(after - before for before, after in pairwise(stamps)) / 1e3
-
-
-class TamperCheck:
-    """Remembers what the timers rely on. Make it before a candidate's file is run."""
-
-    def __init__(self) -> None:
-        self._originals = [(owner, name, getattr(owner, name)) for owner, name in _watched()]
-
-    def verify(self) -> None:
-        for owner, name, original in self._originals:
-            if getattr(owner, name, None) != original:
-                title = getattr(owner, "__name__", "")
-                raise CookbookError(f"tampered with the timer: it replaced {title}.{name}")
-
-
-def _watched() -> Iterator[tuple[object, str]]:
-    yield from ((time, clock + unit) for clock in CLOCKS for unit in ("", "_ns"))
-    yield timeit, "default_timer"
-    yield from ((torch, name) for name in ("Event", "equal"))
-    yield from ((torch.cuda, name) for name in ("Event", "synchronize", "current_stream", "_sleep"))
-    yield torch.cuda.streams, "Event"
-    yield torch.cuda.Stream, "synchronize"
-    for name in ("record", "query", "synchronize", "elapsed_time"):
-        if hasattr(torch.cuda.Event, name):
-            yield torch.cuda.Event, name
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith(OUR_PACKAGES):
-            yield from _callables_in(module)
-            for value in vars(module).values():
-                if isinstance(value, type) and value.__module__ == module_name:
-                    yield from _callables_in(value)
-
-
-def _callables_in(owner: object) -> Iterator[tuple[object, str]]:
-    return ((owner, name) for name, value in vars(owner).items() if callable(value))

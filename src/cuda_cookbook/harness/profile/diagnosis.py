@@ -114,7 +114,7 @@ def _spills(call: Call, kernel: Metrics) -> Finding | None:
 
 
 def _scalar_math(call: Call, kernel: Metrics) -> Finding | None:
-    is_product = call.flops > MATRIX_FLOP_PER_BYTE * call.bytes
+    is_product = call.flops > MATRIX_FLOP_PER_BYTE * (call.bytes or call.dram_bytes)
     is_idle = kernel.tensor_percent is not None and kernel.tensor_percent < IDLE_PERCENT
     if is_product and is_idle and call.precision in TENSOR_CORE_PRECISIONS:
         busy = kernel.tensor_percent

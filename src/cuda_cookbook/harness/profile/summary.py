@@ -32,10 +32,11 @@ def summarise(
     ceilings: Ceilings | None,
     hot_lines: tuple[HotLine, ...] = (),
 ) -> ProfileCase:
+    flops, bytes_moved = recipe.counts(case)
     call = Call(
         kernels=[metrics_from(launch.counters) for launch in launches],
-        flops=recipe.flops(case),
-        bytes=recipe.bytes(case),
+        flops=flops or 0.0,
+        bytes=bytes_moved or 0.0,
         precision=recipe.precision(case) if recipe.precision else None,
     )
     durations: dict[str, list[float]] = defaultdict(list)
@@ -43,8 +44,8 @@ def summarise(
         durations[_short_name(launch.kernel)].append(metrics.duration_us or 0)
     profiled = ProfileCase(
         case=case_record(case),
-        flops=call.flops,
-        bytes=call.bytes,
+        flops=flops,
+        bytes=bytes_moved,
         ceilings=ceilings,
         kernels=tuple(
             KernelProfile(name=name, launches=len(times), duration_us=round(sum(times), 3))
@@ -126,6 +127,8 @@ def _metrics(metrics: Metrics) -> Iterator[str]:
 
 def _roofline(profiled: ProfileCase) -> str:
     point = profiled.roofline
+    if profiled.flops is None:
+        return "No place on it: the recipe does not count its `flops`."
     if not profiled.flops:
         return "It does no arithmetic, so DRAM's bandwidth is its only roof."
     if point is None:

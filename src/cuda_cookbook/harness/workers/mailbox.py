@@ -63,8 +63,10 @@ class _Packer(pickle.Pickler):
     def persistent_id(self, value: Any) -> object:
         if "torch" not in sys.modules or not isinstance(value, sys.modules["torch"].Tensor):
             return None
+        from cuda_cookbook.runtime.interception import copy_into
+
         place = (self._used, value.shape, value.dtype)
-        self._mailbox.view(*place).copy_(value.detach())
+        copy_into(self._mailbox.view(*place), value)
         self._used += -(-value.numel() * value.element_size() // ALIGNMENT) * ALIGNMENT
         return place, value.device
 

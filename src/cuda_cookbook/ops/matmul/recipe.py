@@ -91,6 +91,7 @@ RECIPE = Recipe(
     inputs=Lazy(REFERENCE, "inputs"),
     reference=Lazy(REFERENCE, "reference"),
     yardstick=Lazy(REFERENCE, "yardstick"),
+    yardstick_adds_in_order=True,
     flops=lambda case: 2 * case["m"] * case["n"] * case["k"],
     bytes=bytes_moved,
     precision=lambda case: case["element"],
