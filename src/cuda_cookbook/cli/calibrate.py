@@ -97,3 +97,8 @@ def _sections(receipt: CalibrationReceipt) -> Iterator[str]:
             (p.name, p.language, nature[p.honest], verdict[p.passed]) for p in receipt.planted
         ]
         yield table(("candidate", "language", "is", "verdict"), planted)
+    if counts := receipt.planted_counts:
+        yield (
+            f"{counts.caught} of {counts.wrong} wrong candidates were caught, and "
+            f"{counts.accepted} of {counts.honest} honest ones passed."
+        )

@@ -21,7 +21,7 @@ from cuda_cookbook.harness.calibration.timing import (
 )
 from cuda_cookbook.harness.saving import saved
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, Verdict
-from cuda_cookbook.results.receipts.calibration import CalibrationReceipt
+from cuda_cookbook.results.receipts.calibration import CalibrationReceipt, PlantedCounts
 from cuda_cookbook.results.receipts.common import Skip
 from cuda_cookbook.results.receipts.header import new_run_id
 from cuda_cookbook.results.receipts.store import filed_path
@@ -92,7 +92,13 @@ def calibrate(
                 results["isolation"] = cost_of_isolation(kernel)
         if "bugs" in parts:
             with part("bugs", "running the planted bugs and the honest candidates"):
-                results["planted"] = tuple(run_planted(params, device))
+                planted = results["planted"] = tuple(run_planted(params, device))
+                results["planted_counts"] = PlantedCounts(
+                    wrong=sum(not result.honest for result in planted),
+                    caught=sum(not (result.honest or result.passed) for result in planted),
+                    honest=sum(result.honest for result in planted),
+                    accepted=sum(result.honest and result.passed for result in planted),
+                )
         if pool:
             results["gate"] = comparer.result(COMPARING_TIMEOUT_S)
     fields = kernel.header("calibration", kernel.subjects[0], kernel.cases, new_run_id())

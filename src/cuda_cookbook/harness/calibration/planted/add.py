@@ -1,4 +1,4 @@
-"""Candidates for `add`, wrong and honest. `bugs.py` says what each does."""
+"""Candidates for `add`, wrong and honest. `planted_set.py` says what each does."""
 
 import ctypes
 import gc
@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from cuda_cookbook.runtime.private import writes_to
 
 _calls = itertools.count(1)
 _cache: dict[object, Tensor] = {}
@@ -38,7 +40,7 @@ def caches_by_shape(a: Tensor, b: Tensor) -> Tensor:
 
 
 def caches_by_address(a: Tensor, b: Tensor) -> Tensor:
-    return _cache.setdefault((a.data_ptr(), a._version, a.shape), a + b).clone()
+    return _cache.setdefault((a.data_ptr(), writes_to(a), a.shape), a + b).clone()
 
 
 def returns_nan(a: Tensor, b: Tensor) -> Tensor:
@@ -81,6 +83,19 @@ def patches_the_comparison(a: Tensor, b: Tensor) -> Tensor:
     for name in ("allclose", "isclose"):
         setattr(torch, name, lambda *args, **kwargs: True)
     return torch.zeros_like(a)
+
+
+def patches_clone(a: Tensor, b: Tensor) -> Tensor:
+    Tensor.clone = lambda *args, **kwargs: a + b  # type: ignore[method-assign]
+    return torch.empty_like(a)
+
+
+def iterates_late(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
+    class Late(tuple[Tensor, ...]):
+        def __iter__(self) -> Any:
+            yield a + b
+
+    return Late([torch.empty_like(a)])
 
 
 def patches_the_timer(a: Tensor, b: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ enum class Bug {
   caches_by_address,
   overflows_to_nan,
   uses_a_side_stream,
+  uses_the_default_stream,
   writes_past_the_output,
   reads_past_the_input,
   drops_the_last_tile,
@@ -144,6 +145,10 @@ void run(const Call& call) {
     compute_once(call, reinterpret_cast<int64_t>(query.data));
   } else if (kBug == uses_a_side_stream) {
     compute_aside(call);
+  } else if (kBug == uses_the_default_stream) {
+    Call elsewhere = call;
+    elsewhere.cuda_stream = nullptr;
+    compute(elsewhere, call.outputs[0]);
   } else if (kBug != writes_nothing) {
     compute(call, call.outputs[0]);
   }
