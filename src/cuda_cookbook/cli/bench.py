@@ -1,6 +1,6 @@
 """`cookbook bench`: check, then time beside the baselines."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import TYPE_CHECKING
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from cuda_cookbook.cli import build
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
+from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, labelled, selection_of, shown
 from cuda_cookbook.core.paths import WORK
+from cuda_cookbook.harness.quick import WAS_QUICK
 from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, by_reason
 from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt, Speedup, Timing
@@ -23,9 +24,12 @@ RATES = ("GFLOP/s", "GB/s", "of ceiling", "host µs")
 
 # With more cases than this, a baseline shows only as the one that a subject is compared with.
 MOST_CASES_IN_FULL = 8
+SAID_ONCE = (NO_KERNEL_RAN, WAS_QUICK)
 
 
-configure = add_target_flags
+def configure(parser: ArgumentParser) -> None:
+    add_target_flags(parser)
+    add_loop_flags(parser)
 
 
 def run(options: Namespace) -> Outcome:
@@ -38,12 +42,14 @@ def run(options: Namespace) -> Outcome:
 
 
 def show(result: "BenchResult") -> Outcome:
-    parts = [_text(result.receipts, len(result.selection.subjects))]
+    parts = [*labelled(result.selection), _text(result.receipts, len(result.selection.subjects))]
     parts += [
         found if isinstance(found, str) else build.show(found).text for found in result.compiled
     ]
     if result.selection.device == "cpu":
         parts.append("Timed on the CPU: no kernel of ours ran.")
+    if result.selection.quick:
+        parts.append(f"This was {WAS_QUICK}.")
     data, code = to_document(result.receipts), EXITS[result.verdict]
     return Outcome("\n\n".join(parts), data, code, files=f"Receipts: {result.out}")
 
@@ -109,4 +115,4 @@ def _troubles(receipt: BenchReceipt) -> Iterator[str]:
         yield f"{name} FAILED on {cases}, and has no time there: {failure}"
     for reason, cases in by_reason((skip.case, skip.reason) for skip in receipt.skipped).items():
         yield f"{name} skipped: {reason} ({cases})"
-    yield from (f"{name}: warning: {text}" for text in receipt.warnings if text != NO_KERNEL_RAN)
+    yield from (f"{name}: warning: {text}" for text in receipt.warnings if text not in SAID_ONCE)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.cli.table import table
+from cuda_cookbook.cli.table import printable, table
 from cuda_cookbook.core.files.output import replaceable, starts_with
 from cuda_cookbook.core.files.text import DocumentError, write_atomically
 from cuda_cookbook.core.params import load_params
@@ -27,6 +27,7 @@ EXITS = {
 HEADER = (
     "case", "contender", "old µs", "new µs", "new/old", "95% interval", "Cliff's δ", "p", "verdict",
 )  # fmt: skip
+SIDES = ("new", "old")
 STARTS_OF_A_REPORT = (b"### Verdict: ", b"### The comparison failed")
 
 
@@ -55,6 +56,8 @@ def run(options: Namespace) -> Outcome:
         ],
         "notes": result.notes,
     }
+    if any(result.labels):
+        data["labels"] = dict(zip(SIDES, result.labels, strict=True))
     if result.failures:
         data["error"] = "; ".join(result.failures)
     for failure in result.failures:
@@ -73,14 +76,20 @@ def _is_earlier_table(file: Path) -> bool:
 
 def _text(result: Comparison) -> str:
     rows = [table(HEADER, map(_cells, result.rows)), ""] if result.rows else []
-    return "\n".join([*rows, *result.notes, _headline(result)])
+    return "\n".join([*_labels(result), *rows, *result.notes, _headline(result)])
 
 
 def _markdown(result: Comparison) -> str:
     blocks = [f"### {_headline(result)}", *(f"- {escape(text)}" for text in result.failures)]
+    blocks += map(escape, _labels(result))
     if result.rows:
         blocks.append(Markdown(root="").table(Table(HEADER, tuple(map(_cells, result.rows)))))
     return "\n\n".join([*blocks, *map(escape, result.notes)]) + "\n"
+
+
+def _labels(result: Comparison) -> list[str]:
+    named = zip(SIDES, result.labels, strict=True)
+    return [f"{side}: {printable(label)}" for side, label in named if label]
 
 
 def _headline(result: Comparison) -> str:

@@ -11,11 +11,12 @@ from pydantic import Field, ValidationError
 
 from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.table import table
-from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
+from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, labelled, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.harness.quick import WAS_QUICK_CHECK
 from cuda_cookbook.harness.saving import checked_out
-from cuda_cookbook.harness.selection import Selection
+from cuda_cookbook.harness.selection import WAS_EDITED, Selection
 from cuda_cookbook.harness.verdict import by_reason, listed
 from cuda_cookbook.results.receipts.common import CaseRecord
 from cuda_cookbook.results.receipts.fuzz import FuzzCase, FuzzReceipt
@@ -34,6 +35,7 @@ class Replay(CaseRecord):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target_flags(parser)
+    add_loop_flags(parser)
     parser.add_argument(
         "--sanitize",
         action="store_true",
@@ -44,6 +46,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Outcome:
+    if options.replay is not None and (options.changes or options.quick):
+        raise CookbookError(
+            "--replay checks just the case that it is given; leave out --set and --quick"
+        )
     replay = None if options.replay is None else _parse_replay(options.replay)
     out = checked_out(options.out)
     selection = selection_of(options)
@@ -63,7 +69,8 @@ def show(result: "FuzzResult", flags: Sequence[str] = ()) -> Outcome:
     """`flags` are those that the command to replay a failure has to repeat."""
     selection, receipts = result.selection, result.receipts
     failed = [receipt for receipt in receipts if not receipt.passed]
-    parts = [_summary(receipts), *(_details(receipt, selection, flags) for receipt in failed)]
+    parts = [*labelled(selection), _summary(receipts)]
+    parts += [_details(receipt, selection, flags) for receipt in failed]
     parts += [_declined(r) for r in receipts if r.skipped and r.subject.kind == "candidate"]
     reasons = dict.fromkeys(reason for r in receipts for reason in r.not_run.values())
     parts += [f"compute-sanitizer was not run: {reason}" for reason in reasons]
@@ -71,6 +78,10 @@ def show(result: "FuzzResult", flags: Sequence[str] = ()) -> Outcome:
         parts.append("This ran on the CPU, so no kernel of ours ran.")
     if failed and result.verdict != "failed":
         parts.append("A fault in PyTorch fails the command only if that baseline is named.")
+    edited = (r.subject.name for r in receipts if r.passed and WAS_EDITED in r.warnings)
+    parts += [f"{name}: warning: {WAS_EDITED}" for name in edited]
+    if selection.quick:
+        parts.append(f"This was {WAS_QUICK_CHECK}.")
     return Outcome("\n\n".join(parts), to_document(receipts), EXITS[result.verdict])
 
 
@@ -131,7 +142,7 @@ def _details(receipt: FuzzReceipt, selection: Selection, flags: Sequence[str]) -
             f"fails on: {listed([failure.case.name for failure in failures], MOST_NAMED)}",
             f"{case.name}: {config}, {case.values} values, {case.layout}",
             str(example.check.failure),
-            *receipt.warnings,
+            *(text for text in receipt.warnings if text != WAS_QUICK_CHECK),
             f"replay: {_replay_command(receipt, example, selection, flags)}",
         ]
     lines += [f"{run.tool}: {run.report}" for run in receipt.sanitized if not run.passed]

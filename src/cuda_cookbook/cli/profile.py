@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
+from cuda_cookbook.cli.table import printable
+from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.harness.saving import checked_profile_out
 from cuda_cookbook.results.receipts.store import to_document
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_target_flags(parser)
+    add_loop_flags(parser, quick=False)
     flag = parser.add_argument
     flag("--full", action="store_true", help="keep Nsight Compute's full set in the .ncu-rep")
     flag("--source", action="store_true", help="list the lines that stall most, with their SASS")
@@ -30,8 +32,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Outcome:
-    if options.timeline and (options.full or options.source or options.out):
-        raise CookbookError("--timeline makes no receipt; leave out --full, --source and --out")
+    if options.timeline and (options.full or options.source or options.out or options.label):
+        raise CookbookError(
+            "--timeline makes no receipt; leave out --full, --source, --out and --label"
+        )
     out = checked_profile_out(options.out)
     selection = selection_of(options)
     from cuda_cookbook.harness.profile.run import profile, record_timeline
@@ -54,5 +58,7 @@ def show(result: "ProfileResult", *, is_timeline: bool = False) -> Outcome:
     if not result.receipts:
         return Outcome("", data, code)
     blocks = [profiled.report for receipt in result.receipts for profiled in receipt.cases]
+    if label := result.receipts[0].label:
+        blocks.insert(0, f"label: {printable(label)}")
     blocks.append("A profile checks no result: `cookbook fuzz` does.")
     return Outcome("\n\n".join(blocks), to_document(result.receipts), code, files=opening)

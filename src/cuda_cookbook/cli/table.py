@@ -10,13 +10,13 @@ BLANKS = ("", "-", "–")
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Columns of figures after the first align to the right. None is shown as a dash."""
-    lines = [[_cell(value) for value in row] for row in (header, *rows)]
+    lines = [[printable(value) for value in row] for row in (header, *rows)]
     names, *others = zip(*lines, strict=True)
     columns = [_aligned(names, right=False), *(_aligned(c, _holds_figures(c)) for c in others)]
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
-def _cell(value: object) -> str:
+def printable(value: object) -> str:
     """A name's newlines and escape codes are shown, so that they cannot redraw the terminal."""
     text = "-" if value is None else str(value)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

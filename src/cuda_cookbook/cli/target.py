@@ -1,16 +1,22 @@
 """What the commands that run contenders share: their flags, and how their results are shown."""
 
 import argparse
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
+from cuda_cookbook.cli.table import printable
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.core.paths import with_home
+from cuda_cookbook.harness.prebuild import compiling_ahead
 from cuda_cookbook.harness.saving import Result, UnsavedError
 from cuda_cookbook.harness.selection import DEFAULT_RECIPE, Selection, select
 from cuda_cookbook.harness.workers import start_fork_server
+
+LOOP_OPTIONS = ("changes", "label", "quick")
 
 
 def add_target_flags(parser: argparse.ArgumentParser) -> None:
@@ -48,21 +54,47 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_loop_flags(parser: argparse.ArgumentParser, *, quick: bool = True) -> None:
+    flag = parser.add_argument
+    flag(
+        "--set",
+        action="append",
+        default=[],
+        dest="changes",
+        metavar="KEY=VALUE",
+        help="change the first case, or those of --only, as in rows=8192; may be repeated",
+    )
+    flag("--label", metavar="TEXT", help="your name for this run, which its receipts keep")
+    if quick:
+        flag("--quick", action="store_true", help="a first look: one case, and less of all else")
+
+
 def selection_of(options: argparse.Namespace, *, remote: bool = False) -> Selection:
-    """Call it before importing torch, so that the fork server's import runs beside ours."""
+    """Call it before importing torch, so that the fork server's import and nvcc run beside ours."""
     if not remote:
         start_fork_server()
-    return select(
-        options.target,
-        load_params(options.params),
-        recipe_file=options.recipe,
-        candidates=options.candidate,
-        only=options.only,
-        all_variants=options.all_variants,
-        device=options.device,
-        timeout_s=options.timeout,
-        remote=remote,
-    )
+    loop = {name: value for name, value in vars(options).items() if name in LOOP_OPTIONS}
+    # Not for a sweep, whose points each have macros of their own.
+    ahead = options.candidate if loop and options.device != "cpu" else []
+    sources = [Path(os.path.realpath(with_home(Path(t)))) for t in ahead if t.endswith(".cu")]
+    with compiling_ahead(sources):
+        return select(
+            options.target,
+            load_params(options.params),
+            recipe_file=options.recipe,
+            candidates=options.candidate,
+            only=options.only,
+            all_variants=options.all_variants,
+            device=options.device,
+            timeout_s=options.timeout,
+            remote=remote,
+            **loop,
+        )
+
+
+def labelled(selection: Selection) -> list[str]:
+    """A line to go above a table, if the run has a label."""
+    return [f"label: {printable(selection.label)}"] if selection.label else []
 
 
 def shown(run: Callable[[], Result], show: Callable[[Result], Outcome]) -> Outcome:

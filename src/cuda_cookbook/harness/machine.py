@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.metadata import distributions
 from statistics import median
 from typing import Any
 
@@ -16,6 +17,7 @@ from cuda_cookbook.results.receipts.common import Machine
 
 # Words in a card's name that do not tell one model from another.
 _FILLER = re.compile(r"nvidia|geforce|tesla|generation|gpu|sxm\d*|hbm\d\w*")
+TRITON_PACKAGES = ("triton", "pytorch-triton")
 
 # NVML's bits, less "idle" and the clock settings, which say nothing about a disturbance.
 THROTTLE_REASONS = {
@@ -61,6 +63,7 @@ def describe_machine(device: str) -> Machine:
         device="cpu",
         nvcc=_nvcc_version(),
         torch=str(torch.__version__),
+        triton=_triton_version(),
         python=platform.python_version(),
     )
     if device == "cpu":
@@ -87,6 +90,12 @@ def folder_name(gpu: str) -> str:
     return "-".join(word for word in words if not _FILLER.fullmatch(word)) or "gpu"
 
 
+def _triton_version() -> str | None:
+    """From its package's record, since importing it is slow. PyTorch's own builds rename it."""
+    found = (package for name in TRITON_PACKAGES for package in distributions(name=name))
+    return next((package.version for package in found), None)
+
+
 def _nvcc_version() -> str | None:
     try:
         return find_nvcc().version
@@ -106,6 +115,15 @@ def ask_nvml(query: Callable[..., Any], *arguments: object) -> Any:
 def _ask_newest(names: Sequence[str], *arguments: object) -> Any:
     answers = (ask_nvml(getattr(pynvml, n), *arguments) for n in names if hasattr(pynvml, n))
     return next((answer for answer in answers if answer is not None), None)
+
+
+def capability_of_all_cards() -> tuple[int, int] | None:
+    """Without torch. None where there is no card, or the machine's cards differ."""
+    count = ask_nvml(pynvml.nvmlDeviceGetCount) or 0
+    handles = [ask_nvml(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
+    query = pynvml.nvmlDeviceGetCudaComputeCapability
+    found = {ask_nvml(query, handle) for handle in handles if handle is not None}
+    return found.pop() if len(found) == 1 else None
 
 
 def nvml_handle(device: str) -> Any:

@@ -1,6 +1,8 @@
 """Compiles ahead of time: for a run, so that no time limit is spent on nvcc, or on request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Recipe, selects
 from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.harness.check.generate import random_cases
+from cuda_cookbook.harness.machine import capability_of_all_cards
 from cuda_cookbook.harness.saving import keeping
 from cuda_cookbook.harness.verdict import Verdict
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
@@ -30,6 +33,16 @@ def build_each(needs: Sequence[Sequence[Unit]]) -> list[str | None]:
         next((str(built[unit]) for unit in needed if isinstance(built[unit], BuildError)), None)
         for needed in needs
     ]
+
+
+@contextmanager
+def compiling_ahead(sources: Sequence[Path]) -> Iterator[None]:
+    """Fills the build cache while the caller imports torch. The run's own build reports errors."""
+    with ThreadPoolExecutor() as pool:
+        if sources and (capability := capability_of_all_cards()):
+            pool.submit(try_build, [Unit(source, (), capability) for source in sources])
+            pool.submit(build_shim)
+        yield
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 import logging
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,37 @@ from cuda_cookbook.build.builder import build
 from cuda_cookbook.build.plan import default_architectures
 from cuda_cookbook.build.targets import missing_tool
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, Capability
-from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, Contender, RecipeRef, variant_of
+from cuda_cookbook.core.contender import (
+    DEFAULT_TIMEOUT_S,
+    Contender,
+    RecipeRef,
+    baseline_of,
+    variant_of,
+)
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import with_home
 from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.core.variant import Unit
+from cuda_cookbook.harness.changed_cases import changed_cases
 from cuda_cookbook.harness.contenders.load import load_recipe, units
 from cuda_cookbook.harness.machine import describe_machine, resolve_device
+from cuda_cookbook.harness.quick import (
+    WAS_QUICK,
+    WAS_QUICK_CHECK,
+    is_worth_the_wait,
+    quick_cases,
+    quick_params,
+)
 from cuda_cookbook.results.receipts.common import Machine
 from cuda_cookbook.results.receipts.header import header
+from cuda_cookbook.results.receipts.sources import read_sources
 
 log = logging.getLogger(__name__)
 
 DEFAULT_RECIPE = "attention"
+MOST_LABEL_CHARACTERS = 200
+WAS_EDITED = "its source was edited during the run, so this may be of either version"
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,17 @@ class Selection:
     timeout_s: float = DEFAULT_TIMEOUT_S
     all_variants: bool = False
     cases_were_named: bool = False  # so a run keeps to them, and chooses none of its own
+    quick: bool = False  # `quickened` sets it
+    label: str | None = None
+    # By candidate's name: the text of its files, by their names, from before the run.
+    sources: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.label is None:
+            return
+        is_text = isinstance(self.label, str) and not re.search("[\ud800-\udfff]", self.label)
+        if not (is_text and self.label.strip() and len(self.label) <= MOST_LABEL_CHARACTERS):
+            raise CookbookError(f"a label is text of 1 to {MOST_LABEL_CHARACTERS} characters")
 
     @property
     def recipe(self) -> Recipe:
@@ -65,10 +94,42 @@ class Selection:
         bench = self.params.bench.model_copy(update=settings)
         return replace(self, params=self.params.model_copy(update={"bench": bench}))
 
+    def quickened(self) -> "Selection":
+        """For a look after each edit. Cases and contenders that were named all stay."""
+        recipe, cases = self.recipe, self.cases
+        kept = tuple(c for c in self.baselines if is_worth_the_wait(baseline_of(recipe, c)))
+        return replace(
+            self,
+            cases=cases if self.cases_were_named else quick_cases(recipe, cases, self.params),
+            baselines=kept if kept or self.subjects else self.baselines,
+            params=quick_params(self.params),
+            quick=True,
+        )
+
+    def warnings(self, kind: str, contender: Contender) -> tuple[str, ...]:
+        """What a receipt must say of the run itself."""
+        before = self.sources.get(contender.name) if contender.kind == "candidate" else None
+        is_edited = (
+            before and contender.file and before != read_sources(contender.file, self.ref.file)
+        )
+        quick = WAS_QUICK if kind == "bench" else WAS_QUICK_CHECK
+        return (quick,) * self.quick + (WAS_EDITED,) * bool(is_edited)
+
     def header(
         self, kind: str, contender: Contender, cases: Sequence[Case], run_id: str
     ) -> dict[str, Any]:
-        return header(kind, self.recipe, contender, cases, self.params, self.machine, run_id)
+        return header(
+            kind,
+            self.recipe,
+            contender,
+            cases,
+            self.params,
+            self.machine,
+            run_id,
+            label=self.label,
+            quick=self.quick,
+            sources=self.sources.get(contender.name) if contender.kind == "candidate" else None,
+        )
 
 
 def select(
@@ -82,10 +143,14 @@ def select(
     device: str | None = None,
     timeout_s: float = DEFAULT_TIMEOUT_S,
     remote: bool = False,
+    changes: Sequence[str] = (),
+    label: str | None = None,
+    quick: bool = False,
 ) -> Selection:
     """Takes names as the command line does. Mistakes in them are raised before a lack of GPU.
 
-    With `remote`, the GPU is another machine's, and is taken to run every variant.
+    With `remote`, the GPU is another machine's, and is taken to run every variant. `changes` are
+    those of `--set`.
     """
     if not (math.isfinite(timeout_s) and timeout_s > 0):
         raise CookbookError("--timeout must be a positive number of seconds")
@@ -97,6 +162,9 @@ def select(
     cases = _only(recipe.all_cases(params), only)
     if candidates and not only:
         cases = tuple(case for case in cases if selects(recipe.candidate_cases, case))
+    if changes:
+        bases = cases if only else cases[:1]
+        cases = changed_cases(recipe, bases, changes, params, is_ours=ref.file is None)
 
     remote = remote and device != "cpu"
     device = "cuda" if remote else resolve_device(device)
@@ -118,17 +186,20 @@ def select(
     )
     if not (variants or named or baselines):
         raise UnavailableError(f"{recipe.name} has nothing to run on {device}; add a --candidate")
-    return Selection(
+    selection = Selection(
         ref,
         subjects=variants + named,
         baselines=tuple(baseline for baseline in baselines if baseline not in named),
-        cases=cases if capability else _for_cpu(cases, recipe.all_cases(params)),
+        cases=cases if capability or changes else _for_cpu(cases, recipe.all_cases(params)),
         params=params,
         device=device,
         timeout_s=timeout_s,
         all_variants=all_variants,
-        cases_were_named=bool(only),
+        cases_were_named=bool(only or changes),
+        label=label,
+        sources={c.name: read_sources(c.file, ref.file) for c in named if c.file},
     )
+    return selection.quickened() if quick else selection
 
 
 def parse_candidates(texts: Sequence[str]) -> tuple[Contender, ...]:

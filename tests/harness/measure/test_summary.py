@@ -5,7 +5,7 @@ from cuda_cookbook.core.params import load_params
 from cuda_cookbook.harness.machine import merge_gpu_states
 from cuda_cookbook.harness.measure.ceilings import Limits
 from cuda_cookbook.harness.measure.schedule import Measurement, Probe, Sample, plan_samples
-from cuda_cookbook.harness.measure.summary import summarise, warnings_of
+from cuda_cookbook.harness.measure.summary import host_warning, summarise, warnings_of
 from cuda_cookbook.ops.registry import built_in_recipe
 from cuda_cookbook.results.ceilings import floor_us, maker_ceilings
 from cuda_cookbook.results.receipts.bench import GpuState
@@ -17,10 +17,10 @@ ADD = built_in_recipe("add")
 CHILD = next(variant for variant in ADD.variants if variant.parent)
 
 
-def timed(kind, name, call_us):
+def timed(kind, name, call_us, host_us=9.0):
     entry = Measurement(Contender(kind, name), [Check(passed=True)])
     entry.plan = plan_samples(Probe("events", call_us), 1e6, PARAMS.bench)
-    entry.samples = {process: [Sample(call_us, 9.0)] * 20 for process in range(5)}
+    entry.samples = {process: [Sample(call_us, host_us)] * 20 for process in range(5)}
     return entry
 
 
@@ -41,6 +41,26 @@ def test_a_variant_is_compared_with_its_parent_and_with_the_fastest_rival():
     assert child.timing.fastest_baseline == "torch"
     assert {s.against: s.ratio for s in child.timing.speedups} == {"torch": 1.25, "cpu": 0.125}
     assert child.timing.statistics.share_of_ceiling == pytest.approx(12 * 2**24 / 80 / 3.35e6, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mine_us", "rival_us", "said"),
+    [
+        ("candidate", (65, 681), (100, 9), "over torch is about 0.15×"),
+        ("candidate", (98, 104), (100, 9), "over torch is about 0.96×"),
+        ("candidate", (65, 681), None, "681.0 µs on the host and 65.0 µs on the GPU"),
+        ("candidate", (65, 60), (100, 9), None),
+        ("candidate", (65, 68), (100, 9), None),
+        ("candidate", (5, 20), (10, 60), None),  # its rival waits longer still for the host
+        ("variant", (65, 681), (100, 9), None),
+    ],
+)
+def test_a_candidate_is_warned_where_host_time_would_decide(kind, mine_us, rival_us, said):
+    entries = [timed(kind, CHILD.name, *mine_us)]
+    entries += [timed("baseline", "torch", *rival_us)] if rival_us else []
+    results = dict(zip((entry.contender for entry in entries), results_of(*entries), strict=True))
+    warnings = list(host_warning(entries[0].contender, results))
+    assert [said in warning for warning in warnings] == [True] * bool(said)
 
 
 def test_a_time_below_the_physical_floor_is_refused_and_is_nobodys_rival():

@@ -13,7 +13,7 @@ from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Recipe
 from cuda_cookbook.harness.check.expected import DecidesNothing, Expected
-from cuda_cookbook.harness.check.generate import SOAK
+from cuda_cookbook.harness.check.generate import SHORT_SOAK, SOAK
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, failed, judge, prefaced, worst
 from cuda_cookbook.harness.check.observe import DRAWS, Observation, Routine, observe
@@ -30,6 +30,7 @@ from cuda_cookbook.runtime.interception import keep_compiling
 DRAW_SEED_STEP = 1_000_003
 # A ladder has many rungs to get through, and a candidate comes alone.
 SOAK_CALLS = {"variant": 200, "baseline": 200, "candidate": 2000}
+SHORT_SOAK_S = 0.2
 
 PREPARATION_S = 120  # for the harness's own work in a worker: starting, or a reference
 LOADING_FACTOR = 3  # of the limit for one case: importing a candidate may compile it
@@ -107,6 +108,7 @@ class Checker:
         routine = Routine(
             repeats=self._params.fuzz.repeats,
             soak_calls=SOAK_CALLS[contender.kind] if SOAK in case.tags else 0,
+            soak_s=SHORT_SOAK_S if SHORT_SOAK in case.tags else Routine.soak_s,
             hold_stream=contender.kind == "candidate",
             contiguous_output=self._recipe.contiguous_output,
         )

@@ -69,5 +69,9 @@ class ContenderState:
             shrunk=self.shrunk.record() if self.shrunk else None,
             sanitized=tuple(self.sanitized),
             skipped=tuple(self.skipped),
-            warnings=(*[STOPPED_EARLY] * bool(self.stopped and self.failures), *self.not_run),
+            warnings=(
+                *[STOPPED_EARLY] * bool(self.stopped and self.failures),
+                *self.not_run,
+                *selection.warnings("fuzz", self.contender),
+            ),
         )

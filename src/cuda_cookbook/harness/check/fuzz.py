@@ -13,7 +13,14 @@ from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.recipe import Case, selects
 from cuda_cookbook.harness.check.checker import CannotLoad, IsolatedChecker
 from cuda_cookbook.harness.check.findings import ContenderState, Finding
-from cuda_cookbook.harness.check.generate import Depth, harder_cases, random_cases, shrink
+from cuda_cookbook.harness.check.generate import (
+    SHORT_SOAK,
+    SOAK,
+    Depth,
+    harder_cases,
+    random_cases,
+    shrink,
+)
 from cuda_cookbook.harness.check.sanitize import NotRun, Tool, find_sanitizer, sanitize
 from cuda_cookbook.harness.check.survey import main_draws
 from cuda_cookbook.harness.contenders.load import timed_on
@@ -65,8 +72,9 @@ def fuzz(
         selection, depth = _replaying(selection, *replay), Depth.GIVEN
     if sanitizers:
         find_sanitizer(selection.device)
-    depth = depth or (Depth.VALUES if selection.cases_were_named else Depth.FULL)
-    fuzzer = Fuzzer(selection, depth, fail_fast)
+    is_narrow = selection.cases_were_named or selection.quick
+    depth = depth or (Depth.VALUES if is_narrow else Depth.FULL)
+    fuzzer = Fuzzer(selection, depth, fail_fast or selection.quick)
     declared = [c for c in selection.baselines if not baseline_of(selection.recipe, c).is_derived]
     if not (selection.subjects or declared):
         raise UnavailableError(f"{selection.ref.name} has nothing to check; add a --candidate")
@@ -196,6 +204,8 @@ class Fuzzer:
     def _generated(self, contender: Contender, passed: Sequence[Case]) -> list[Case]:
         draws, is_candidate = partial(main_draws, self._recipe), contender.kind == "candidate"
         harder = harder_cases(self._recipe, passed, self._depth, draws, is_candidate=is_candidate)
+        if self._selection.quick:
+            harder = [replace(c, tags=(SOAK, SHORT_SOAK)) if SOAK in c.tags else c for c in harder]
         return harder + self._taken(contender, self._drawn)
 
     def _taken(self, contender: Contender, cases: Sequence[Case]) -> list[Case]:

@@ -11,6 +11,7 @@ from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.harness.check.values import EXTREMES
 
 SOAK = "soak"  # the tag of a case that is called many more times
+SHORT_SOAK = "short-soak"  # beside it, in a quick run
 
 HARD_VALUES = ("3*randn", "large", "tiny")
 IN_OTHER_DRAWS = ("raised", "lowered", "outlier")
@@ -86,6 +87,17 @@ def harder_cases(
         *(replace(base, name=f"{base.name}+{way}", layout=way, tags=()) for way in layouts),
         replace(base, name=f"{base.name}+{SOAK}", tags=(SOAK,)),
     ]
+
+
+def odd_sizes(edges: Sequence[Case], timed: Sequence[Case]) -> list[Case]:
+    """The edge cases that differ from a timed one in size alone, and so show a dropped tile."""
+
+    def features(case: Case) -> tuple[object, ...]:
+        others = {key: value for key, value in case.config.items() if type(value) is not int}
+        return case.values, case.layout, set(case.config), others
+
+    timed_features = list(map(features, timed))
+    return [case for case in edges if features(case) in timed_features]
 
 
 def _with_values(case: Case, values: str) -> Case:

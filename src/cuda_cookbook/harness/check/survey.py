@@ -16,7 +16,7 @@ MOST_HARDENED = 3
 class _BlankDraw:
     """Pages that nothing writes to cost no time and no memory."""
 
-    device = torch.device("cpu")
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     generator: torch.Generator = field(default_factory=torch.Generator)
     drawn: list[Tensor] = field(default_factory=list)
 
@@ -31,6 +31,16 @@ def input_bytes(recipe: Recipe, case: Case) -> int:
     except Exception:  # it needs real values, or has a fault that this reports
         arguments = draw_arguments(replace(recipe, backward=False), case, 0, "cpu")
     return sum(tensor.nbytes for tensor in tensors_in(arguments))
+
+
+def dry_run(recipe: Recipe, case: Case) -> Exception | None:
+    """What the reference raises on tensors that have a shape and no values."""
+    try:
+        arguments = as_arguments(recipe.inputs(case, _BlankDraw(torch.device("meta"))))
+        recipe.reference(*arguments.args, **arguments.kwargs)
+    except Exception as error:
+        return error
+    return None
 
 
 def main_draws(recipe: Recipe, case: Case) -> list[int]:

@@ -1,20 +1,19 @@
 """A bench run: build, check the candidates, time all that passed, and make the receipts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cuda_cookbook.core.contender import Contender
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.recipe import Case, selects
+from cuda_cookbook.core.recipe import selects
 from cuda_cookbook.harness.check.fuzz import fuzz
-from cuda_cookbook.harness.check.generate import Depth
+from cuda_cookbook.harness.check.generate import Depth, odd_sizes
 from cuda_cookbook.harness.check.judge import failed, prefaced
 from cuda_cookbook.harness.contenders.load import timed_on
 from cuda_cookbook.harness.measure.ceilings import limits_for
 from cuda_cookbook.harness.measure.rounds import Entries, measure
 from cuda_cookbook.harness.measure.schedule import Measurement
-from cuda_cookbook.harness.measure.summary import summarise, warnings_of
+from cuda_cookbook.harness.measure.summary import host_warning, summarise, warnings_of
 from cuda_cookbook.harness.prebuild import BuildResult, build_each, build_variants
 from cuda_cookbook.harness.saving import saved
 from cuda_cookbook.harness.selection import Selection
@@ -53,7 +52,7 @@ def bench(selection: Selection, *, out: Path | None = None) -> BenchResult:
     timed = replace(selection, cases=cases)
     entries = enter(timed)
     build_kernels(timed, entries)
-    _check_candidates(replace(timed, cases=(*cases, *_odd_sizes(edges, cases))), entries)
+    _check_candidates(replace(timed, cases=(*cases, *odd_sizes(edges, cases))), entries)
     measure(timed, entries)
 
     results = {
@@ -86,17 +85,6 @@ def build_kernels(selection: Selection, entries: Entries) -> None:
             entry.checks.append(failed(error))
         elif not needed:
             entry.skipped = "it does not take this case"
-
-
-def _odd_sizes(edges: Sequence[Case], timed: Sequence[Case]) -> list[Case]:
-    """The edge cases that differ from a timed one in size alone, and so show a dropped tile."""
-
-    def features(case: Case) -> tuple[object, ...]:
-        others = {key: value for key, value in case.config.items() if type(value) is not int}
-        return case.values, case.layout, set(case.config), others
-
-    timed_features = list(map(features, timed))
-    return [case for case in edges if features(case) in timed_features]
 
 
 def _check_candidates(selection: Selection, entries: Entries) -> None:
@@ -132,9 +120,13 @@ def _receipt(
         (case.name, warning)
         for case, entry, result in own
         if result and result.timing
-        for warning in warnings_of(entry, result.timing, selection.params.bench)
+        for warning in (
+            *warnings_of(entry, result.timing, selection.params.bench),
+            *host_warning(contender, results[case.name]),
+        )
     )
     warnings = tuple(f"{warning} ({cases})" for warning, cases in cases_warned.items())
+    warnings += selection.warnings("bench", contender)
     return BenchReceipt(
         **selection.header("bench", contender, [case for case, _, _ in own], run_id),
         cases=tuple(result for _, _, result in own if result),

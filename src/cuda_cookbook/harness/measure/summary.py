@@ -1,6 +1,6 @@
 """Turns the samples of one case into what its receipts hold: figures, speed-ups and warnings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
 from cuda_cookbook.core import statistics
@@ -20,6 +20,8 @@ BELOW_FLOOR = (
     "{:.3g} µs is below this card's physical floor of {:.3g} µs: "
     "work escaped the timer, or the recipe counts too many FLOP or bytes"
 )
+# Host time is worth a warning where it leaves less than this share of a speed-up.
+HOST_DECIDES_BELOW = 0.9
 
 
 def summarise(
@@ -112,6 +114,34 @@ class _Summary:
             ratio=significant(ratio.value),
             ci95=(significant(ratio.low), significant(ratio.high)),
         )
+
+
+def host_warning(contender: Contender, results: Mapping[Contender, BenchCase]) -> Iterator[str]:
+    """Events leave the host out, but calls in a loop go no faster than the host can queue them."""
+    timing = results[contender].timing
+    if contender.kind != "candidate" or timing is None:
+        return
+    gpu_us, loop_us = timing.statistics.median_us, _loop_us(timing)
+    text = (
+        f"host time would decide: a call takes {loop_us:,.1f} µs on the host "
+        f"and {gpu_us:,.1f} µs on the GPU"
+    )
+    fastest = results.get(Contender("baseline", timing.fastest_baseline or ""))
+    if not (fastest and (rival := fastest.timing)):
+        yield from [text] * (gpu_us < HOST_DECIDES_BELOW * loop_us)
+        return
+    on_gpu, in_loop = rival.statistics.median_us / gpu_us, _loop_us(rival) / loop_us
+    if in_loop < HOST_DECIDES_BELOW * on_gpu or in_loop < 1 < on_gpu:
+        yield (
+            f"{text}, so without a CUDA graph its speed-up over {timing.fastest_baseline} is about "
+            f"{in_loop:.2f}×"
+        )
+
+
+def _loop_us(timing: Timing) -> float:
+    """The wall clock has counted the host already."""
+    host_us = timing.host_us if timing.timer == "events" else None
+    return max(timing.statistics.median_us, host_us or 0)
 
 
 def warnings_of(entry: Measurement, timing: Timing, bench: Bench) -> Iterator[str]:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cuda_cookbook.core.params import Gate
 from cuda_cookbook.results.gate.side import Entry, Side, canonical
@@ -42,6 +42,7 @@ class Comparison:
     rows: tuple[Row, ...]
     failures: tuple[str, ...]
     notes: tuple[str, ...]
+    labels: tuple[str | None, str | None] = (None, None)  # (new, old)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -58,14 +59,20 @@ def compare(new: Side, old: Side, gate: Gate, *, allow_different_gpus: bool = Fa
     matching = _match(new, old)
     timings = [(a.timings, b.timings) for a, b in matching.pairs if a.timings and b.timings]
     rows = tuple(
-        Row(b.case if new.is_plain else a.case, _contender(a, b), result)
+        Row(b.case if new.is_plain else a.case, _contender(a, b), _trusted(result, a, b))
         for (a, b), result in zip(matching.pairs, compare_cases(timings, gate), strict=True)
     )
     failures = list(_failures(new, old, matching))
     if len(failures) > FAILURES_SHOWN + 1:
         failures[FAILURES_SHOWN:] = [f"and {len(failures) - FAILURES_SHOWN} more"]
     notes = dict.fromkeys([*_notes(new, old, matching, gate), *_caveats(rows, old, gate)])
-    return Comparison(rows, tuple(failures), tuple(notes))
+    return Comparison(rows, tuple(failures), tuple(notes), (new.label, old.label))
+
+
+def _trusted(result: CaseVerdict, new: Entry, old: Entry) -> CaseVerdict:
+    """The gate's rates of error were not measured on quick runs."""
+    is_quick = new.is_quick or old.is_quick
+    return replace(result, verdict="inconclusive", change=None) if is_quick else result
 
 
 def _failures(new: Side, old: Side, matching: Matching) -> Iterator[str]:
@@ -87,7 +94,9 @@ def _notes(new: Side, old: Side, matching: Matching, gate: Gate) -> Iterator[str
         timed = [entry.timings for entry in side.entries if entry.timings]
         if any(not timings.samples_us for timings in timed):
             yield f'{side.path} has no samples, so it can only give "regressed" or "inconclusive".'
-        if any(timings.processes == 1 for timings in timed):
+        if any(entry.is_quick for entry in side.entries):
+            yield f"{side.path} is from a quick run, which gives a ratio but no verdict."
+        elif any(timings.processes == 1 for timings in timed):
             yield (
                 f"{side.path} counts as one process, so its intervals allow for "
                 f"{gate.drift_percent:g}% of drift between processes (gate.drift_percent)."

@@ -86,7 +86,8 @@ def _side_of_receipts(receipts: Sequence[BenchReceipt], path: Path, params: Para
         for result in receipt.cases
         if result.timing or not result.check.passed
     )
-    return Side(path, entries, gpus.pop(), baselines_only=not ours)
+    labels = dict.fromkeys(receipt.label for receipt in ours or receipts if receipt.label)
+    return Side(path, entries, gpus.pop(), baselines_only=not ours, label=", ".join(labels) or None)
 
 
 def _bench_entry(receipt: BenchReceipt, result: BenchCase, path: Path, params: Params) -> Entry:
@@ -103,6 +104,7 @@ def _bench_entry(receipt: BenchReceipt, result: BenchCase, path: Path, params: P
         contender=subject.label,
         inputs=(case.values, case.layout),
         method=f"{receipt.settings.get('bench.cache')} cache, {timing.timer}" if timing else None,
+        is_quick=receipt.is_quick,
     )
 
 

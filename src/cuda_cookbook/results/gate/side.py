@@ -40,6 +40,7 @@ class Entry:
     contender: str | None = None
     inputs: tuple[str, str] = ("randn", "contiguous")
     method: str | None = None  # the cache mode and the timer
+    is_quick: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Side:
     gpu: str | None
     is_plain: bool = False
     baselines_only: bool = False
+    label: str | None = None
 
 
 def canonical(value: object) -> object:

@@ -24,6 +24,7 @@ class Machine(Record):
     nvcc: str | None = None
     cudnn: str | None = None
     torch: str
+    triton: str | None = None
     python: str
 
 
@@ -75,6 +76,7 @@ class Header(Record):
     created: str  # ISO 8601, UTC
     recipe: str
     subject: Subject
+    label: str | None = None  # the user's own words for this run
     seed: int
     hashes: Hashes
     # The recipe's own cases behind `hashes`. Random ones follow from the seed and the settings.
@@ -84,3 +86,8 @@ class Header(Record):
     machine: Machine
     skipped: tuple[Skip, ...] = ()
     warnings: tuple[str, ...] = ()
+    sources: dict[str, str] = {}  # a candidate's, by file name
+
+    @property
+    def is_quick(self) -> bool:
+        return bool(self.settings.get("quick"))

@@ -2,7 +2,7 @@
 
 import subprocess
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.results.receipts.common import CaseRecord, Machine, Subject
 from cuda_cookbook.results.receipts.freshness import declared, hashes, settings
+from cuda_cookbook.results.receipts.sources import within_limit
 
 GIT_TIMEOUT_S = 10
 
@@ -29,6 +30,10 @@ def header(
     params: Params,
     machine: Machine,
     run_id: str,
+    *,
+    label: str | None = None,
+    quick: bool = False,
+    sources: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Use as `BenchReceipt(**header(...), cases=..., skipped=..., warnings=...)`."""
     return {
@@ -36,12 +41,14 @@ def header(
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "recipe": recipe.name,
         "subject": _subject(recipe, contender),
+        "label": label,
         "seed": params.seed,
         "hashes": hashes(kind, recipe, contender, cases, params, machine.capability),
         "declared_cases": tuple(case.name for case in declared(recipe, cases, params)),
-        "settings": settings(kind, params),
+        "settings": settings(kind, params) | ({"quick": True} if quick else {}),
         "git_commit": _git_commit(Path.cwd()),
         "machine": machine,
+        "sources": within_limit(sources or {}),
     }
 
 

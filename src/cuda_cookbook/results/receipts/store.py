@@ -14,6 +14,7 @@ from cuda_cookbook.results.receipts.common import FORMAT_VERSION, Header
 from cuda_cookbook.results.receipts.digest import digest
 
 KINDS = ("fuzz", "bench", "profile", "calibration")
+VERBATIM = {"label", "sources"}  # the user's own text
 
 STARTS_A_PATH = r"""(?<![^\s"'`(\[=:,])"""
 # An inner folder's name may hold spaces; one that a slash follows at once starts another path.
@@ -22,7 +23,11 @@ FOLDERS = re.compile(STARTS_A_PATH + r"""(/[\w.-]+)/(?:[^/\s"':]+(?: [^/\s"':]+)
 
 def to_document(receipts: Sequence[Header]) -> dict[str, Any]:
     """What a file of these receipts holds, and what `--json` prints."""
-    documents = [without_folders(receipt.model_dump(mode="json")) for receipt in receipts]
+    documents = [
+        without_folders(receipt.model_dump(mode="json", exclude=VERBATIM))
+        | receipt.model_dump(include=VERBATIM, exclude_defaults=True)
+        for receipt in receipts
+    ]
     if len(documents) == 1:
         return documents[0]
     version = max((receipt.format_version for receipt in receipts), default=FORMAT_VERSION)

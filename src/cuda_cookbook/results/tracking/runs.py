@@ -16,6 +16,7 @@ from cuda_cookbook.results.receipts.bench import BenchCase, BenchReceipt, Speedu
 from cuda_cookbook.results.receipts.common import CaseRecord, Header
 from cuda_cookbook.results.receipts.digest import digest
 from cuda_cookbook.results.receipts.profile import ProfileCase, ProfileReceipt
+from cuda_cookbook.results.receipts.store import file_name
 
 
 @dataclass
@@ -40,13 +41,13 @@ def runs_of(receipts: Iterable[Header]) -> list[Run]:
         if isinstance(receipt, BenchReceipt):
             for result in receipt.cases:
                 runs.append(_bench_run(receipt, result))
-                latest[_identity(receipt, result.case)] = runs[-1]
+                latest[_version(receipt, result.case)] = runs[-1]
                 if result.timing and any(result.timing.samples_us):
                     group = timed_together[receipt.run_id, receipt.recipe, result.case.name]
                     group.append((runs[-1], receipt.subject.label, result.timing))
         elif isinstance(receipt, ProfileReceipt):
             for profile in receipt.cases:
-                run = latest.pop(_identity(receipt, profile.case), None)
+                run = latest.pop(_version(receipt, profile.case), None)
                 if run is None:
                     runs.append(run := _run(receipt, profile.case))
                 _add_profile(run, receipt, profile)
@@ -61,17 +62,25 @@ def _identity(receipt: Header, case: CaseRecord) -> tuple[str, ...]:
     return receipt.machine.device, receipt.recipe, subject.kind, subject.label, case.name
 
 
+def _version(receipt: Header, case: CaseRecord) -> tuple[str, ...]:
+    """A profile of one version of a candidate must not join the timing of another."""
+    return *_identity(receipt, case), digest(receipt.sources)
+
+
 def _run(receipt: Header, case: CaseRecord) -> Run:
     subject, machine = receipt.subject, receipt.machine
     return Run(
         key=digest([receipt.run_id, receipt.kind, _identity(receipt, case)]),
         experiment=receipt.recipe,
-        name=f"{subject.label} · {case.name} · {machine.device}",
+        name=" · ".join(filter(None, (subject.label, receipt.label, case.name, machine.device))),
         created=datetime.fromisoformat(receipt.created),
         params={
             **_prefixed("case.", case.config),
             **_prefixed("config.", subject.overrides),
             subject.kind: subject.name,
+            "label": receipt.label,
+            "source_hash": receipt.hashes.sources if subject.kind == "candidate" else None,
+            "quick": receipt.is_quick or None,
             "parent": subject.parent,
             "idea": subject.idea,
             "case": case.name,
@@ -82,16 +91,25 @@ def _run(receipt: Header, case: CaseRecord) -> Run:
             "kind": subject.kind,
             "gpu": machine.gpu,
             "torch": machine.torch,
+            "triton": machine.triton,
             "mlflow.source.git.commit": receipt.git_commit,
         },
+        artifacts={_artifact_name(name): text for name, text in receipt.sources.items()},
     )
+
+
+def _artifact_name(source: str) -> str:
+    """Flat and safe, since a receipt may come from anyone. MLflow shows a file by its suffix."""
+    stem, dot, suffix = source.rpartition(".")
+    return f"source-{file_name(stem)}.{file_name(suffix)}" if dot else f"source-{file_name(source)}"
 
 
 def _bench_run(receipt: BenchReceipt, result: BenchCase) -> Run:
     run = _run(receipt, result.case)
     run.failed = not result.check.passed
     run.tags["failure"] = result.check.failure
-    excerpt = receipt.model_copy(update={"cases": (result,), "declared_cases": (), "skipped": ()})
+    others: dict[str, Any] = {"declared_cases": (), "skipped": (), "sources": {}}
+    excerpt = receipt.model_copy(update={"cases": (result,), **others})
     run.artifacts["samples.json"] = lambda: format_json(excerpt.model_dump(mode="json"))
     if timing := result.timing:
         run.metrics |= _timing_metrics(timing)
@@ -134,6 +152,7 @@ def _speedup_metrics(name: str, speedup: Speedup) -> dict[str, float]:
 def _add_profile(run: Run, receipt: ProfileReceipt, profile: ProfileCase) -> None:
     run.key = digest([run.key, receipt.run_id])
     run.metrics |= _prefixed("ncu.", _numbers(profile.metrics.model_dump()))
+    run.params["label"] = run.params["label"] or receipt.label
     run.params |= {"limit": profile.diagnosis.limit, "top_stall": profile.diagnosis.top_stall}
     run.artifacts["profile.txt"] = profile.report
     report = REPORTS / Path(receipt.ncu_report).name
