@@ -65,3 +65,15 @@ def test_nvml_is_asked_by_the_newest_call_that_it_has(
 @pytest.mark.gpu
 def test_a_gpu_tells_its_temperature():
     assert 0 < machine.read_gpu_state(machine.nvml_handle("cuda:0"), 1).temperature_c < 110
+
+
+def test_triton_is_named_without_being_imported(tmp_path, monkeypatch):
+    (record := tmp_path / "triton-3.99.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: triton\nVersion: 3.99.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert describe_machine.__wrapped__("cpu").triton == "3.99.0"
+
+
+@pytest.mark.gpu
+def test_nvml_gives_the_capability_that_torch_will():
+    assert machine.capability_of_all_cards() == describe_machine("cuda:0").capability

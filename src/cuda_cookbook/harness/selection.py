@@ -225,6 +225,14 @@ def _existing(path: Path) -> Path:
     return file
 
 
+def find_recipe(name: str | None, path: Path | None) -> RecipeRef:
+    """For a command that takes a whole recipe: a built-in one, or that of `--recipe`."""
+    ref, member = _recipe_and_member(name, path)
+    if member is not None:
+        raise CookbookError(f"this takes a whole recipe; leave out ':{member}'")
+    return ref
+
+
 def _recipe_and_member(target: str | None, path: Path | None) -> tuple[RecipeRef, str | None]:
     name, colon, member = (DEFAULT_RECIPE if target is None else target).partition(":")
     if path is None:

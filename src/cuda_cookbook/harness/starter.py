@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
+from cuda_cookbook.core.contender import RecipeRef
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import with_home
-from cuda_cookbook.ops.registry import STARTER_FUNCTION, built_in_recipe, starter
+from cuda_cookbook.harness.contenders.load import load_recipe
+from cuda_cookbook.harness.machine import resolve_device
+from cuda_cookbook.ops.registry import STARTER_FUNCTION, starter
 
 
-def write_starter(recipe: str, name: str) -> tuple[Path, str]:
+def write_starter(ref: RecipeRef, name: str) -> tuple[Path, str]:
     """The new file, and what `--candidate` takes for it. It never replaces a file."""
-    recipe = built_in_recipe(recipe).name
+    recipe = load_recipe(ref)
     file = with_home(Path(name if name.endswith((".cu", ".py")) else f"{name}.cu"))
     if not file.suffix:
         raise CookbookError(f"{name!r} is no file name; try mine.cu or mine.py")
-    text = starter(recipe, file.suffix).read_bytes()
+    text = _text(ref, file).encode() if ref.file else starter(recipe.name, file.suffix).read_bytes()
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
         with file.open("xb") as stream:
@@ -22,3 +26,14 @@ def write_starter(recipe: str, name: str) -> tuple[Path, str]:
         raise CookbookError(f"{file} exists already, and was left as it is") from None
     candidate = f"{file}:{STARTER_FUNCTION}" if file.suffix == ".py" else str(file)
     return file, f"./{candidate}" if candidate.startswith("-") else candidate
+
+
+def _text(ref: RecipeRef, file: Path) -> str:
+    from cuda_cookbook.harness.contenders.starter_text import cuda_starter, python_starter
+
+    recipe = load_recipe(ref)
+    device, cases = resolve_device(None), recipe.all_cases(load_params())
+    case = next((case for case in cases if device == "cpu" and "cpu" in case.tags), cases[0])
+    if file.suffix == ".py":
+        return python_starter(recipe, ref, case, device, file)
+    return cuda_starter(recipe, case, device)

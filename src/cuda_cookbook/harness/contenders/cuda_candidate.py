@@ -37,7 +37,7 @@ class _Plan:
 class CudaCandidate:
     def __init__(self, recipe: Recipe, source: Path, config: Config) -> None:
         self._recipe, self._source, self._config = recipe, source, freeze(config)
-        self._signature = _signature_of(recipe.reference)
+        self._signature = signature_of(recipe.reference)
         self._plans: dict[Hashable, _Plan] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> torch.Tensor | tuple[torch.Tensor, ...]:
@@ -85,7 +85,7 @@ class CudaCandidate:
         return _Plan(launch, outputs, {n: i for n, i in returned.items() if i in outputs.required})
 
 
-def _signature_of(reference: Implementation) -> inspect.Signature:
+def signature_of(reference: Implementation) -> inspect.Signature:
     """For the defaults of the parameters that a case leaves out."""
     function = reference.function if isinstance(reference, Lazy) else inspect.unwrap(reference)
     try:
