@@ -18,7 +18,7 @@ def test_the_printed_command_checks_the_new_file(tmp_path, capsys):
 
 def test_a_bare_name_gives_cuda_and_is_never_overwritten(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert run(["new", "matmul", "mine"]) == 0
+    assert run(["new", "matmul", "--json", "mine"]) == 0
     assert "COOKBOOK_ENTRY" in (tmp_path / "mine.cu").read_text()
     (tmp_path / "mine.cu").write_text("my work")
     assert run(["new", "add", "mine.cu"]) == 1
@@ -82,7 +82,7 @@ def test_a_python_starter_for_a_users_recipe_passes(recipes, name, signature, tm
 def test_a_cuda_starter_for_a_users_recipe_names_every_tensor_and_compiles(
     recipes, tmp_path, capsys
 ):
-    assert run(["new", "norm", "mine", *recipes]) == 0
+    assert run(["new", "norm", *recipes, "mine"]) == 0
     text = (tmp_path / "mine.cu").read_text()
     for line in (
         "in_double = call.inputs[1];  // bfloat16 [8]",

@@ -12,22 +12,27 @@ from cuda_cookbook.ops.registry import recipe_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", nargs="?", metavar="RECIPE", help=", ".join(recipe_names()))
-    parser.add_argument(
+    recipes = f"{', '.join(recipe_names())}; with --recipe, only where its file declares several"
+    parser.add_argument("recipe", metavar="RECIPE", help=recipes)
+    second = parser.add_argument(
         "name", metavar="NAME", help="the file to write: NAME.cu or NAME.py; .cu if it has neither"
     )
+    second.required = False  # with nargs="?", no flag could stand between the two
     parser.add_argument(
         "--recipe", dest="file", type=Path, metavar="FILE.py", help="your own operation"
     )
 
 
 def run(options: argparse.Namespace) -> Outcome:
-    if options.recipe is None and options.file is None:
+    recipe, name = options.recipe, options.name
+    if name is None:
+        recipe, name = None, recipe
+    if recipe is None and options.file is None:
         raise CookbookError(
             "name a recipe and a file, as in `cookbook new add mine.cu`, or give --recipe"
         )
-    file, candidate = write_starter(find_recipe(options.recipe, options.file), options.name)
-    target = [options.recipe] if options.recipe else []
+    file, candidate = write_starter(find_recipe(recipe, options.file), name)
+    target = [recipe] if recipe else []
     target += [f"--recipe={options.file}"] if options.file else []
     commands = [
         shlex.join(["cookbook", command, *target, "--candidate", candidate])
