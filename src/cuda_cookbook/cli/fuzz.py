@@ -169,6 +169,7 @@ def _replay_command(
             f"{mine.file}:{mine.function}" if mine.function else str(mine.file),
         ]
     words += ["--recipe", str(selection.ref.file)] if selection.ref.file else []
+    words += ["--problem-tolerance"] * selection.ref.problem_tolerance
     case = failure.case.model_dump(exclude={"name"}, exclude_defaults=True)
     text = json.dumps({**case, "seed": receipt.seed}, separators=(",", ":"))
     return shlex.join([*words, *flags, "--replay", text])

@@ -33,9 +33,20 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="your FILE.cu or FILE.py:function; may be repeated",
+        help="your FILE.cu or FILE.py:function, or the FILE.py that answers a problem; "
+        "may be repeated",
     )
-    flag("--recipe", type=Path, metavar="FILE.py", help="your own operation")
+    flag(
+        "--recipe",
+        type=Path,
+        metavar="FILE.py",
+        help="your own operation, a KernelBench problem, or a GPU MODE problem's folder",
+    )
+    flag(
+        "--problem-tolerance",
+        action="store_true",
+        help="judge by the KernelBench or GPU MODE problem's own tolerance, not by ours",
+    )
     flag("--only", action="append", metavar="CASE", help="a case's name or tag; may be repeated")
     flag("--device", help="cuda, cuda:N or cpu (default: the first GPU, else the CPU)")
     flag("--params", type=Path, metavar="FILE", help="settings to use in place of params.yaml")
@@ -82,6 +93,7 @@ def selection_of(options: argparse.Namespace, *, remote: bool = False) -> Select
             options.target,
             load_params(options.params),
             recipe_file=options.recipe,
+            problem_tolerance=options.problem_tolerance,
             candidates=options.candidate,
             only=options.only,
             all_variants=options.all_variants,

@@ -15,7 +15,8 @@ DEFAULT_TIMEOUT_S = 60.0  # for one contender on one case
 @dataclass(frozen=True)
 class RecipeRef:
     name: str
-    file: Path | None = None  # a user's own recipe
+    file: Path | None = None  # a user's own recipe, or a problem in another project's format
+    problem_tolerance: bool = False  # that format's tolerance, in place of ours
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from cuda_cookbook.core.recipe import Case, Recipe, selects
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.changed_cases import changed_cases
 from cuda_cookbook.harness.contenders.load import load_recipe, units
+from cuda_cookbook.harness.formats.problem import ProblemRecipe
 from cuda_cookbook.harness.machine import describe_machine, resolve_device
 from cuda_cookbook.harness.quick import (
     WAS_QUICK,
@@ -137,6 +138,7 @@ def select(
     params: Params,
     *,
     recipe_file: Path | None = None,
+    problem_tolerance: bool = False,
     candidates: Sequence[str] = (),
     only: Sequence[str] | None = None,
     all_variants: bool = False,
@@ -154,11 +156,14 @@ def select(
     """
     if not (math.isfinite(timeout_s) and timeout_s > 0):
         raise CookbookError("--timeout must be a positive number of seconds")
-    ref, member = _recipe_and_member(target, recipe_file)
+    ref, member = _recipe_and_member(target, recipe_file, problem_tolerance)
     recipe = load_recipe(ref)
+    entry = recipe.entry if isinstance(recipe, ProblemRecipe) else None
+    if problem_tolerance and not entry:
+        raise CookbookError("--problem-tolerance needs a KernelBench or GPU MODE --recipe")
     if member is not None and all_variants:
         raise CookbookError(f"--all-variants takes a whole recipe; leave out ':{member}'")
-    named = (*_member(recipe, member), *parse_candidates(candidates))
+    named = (*_member(recipe, member), *parse_candidates(candidates, entry))
     cases = _only(recipe.all_cases(params), only)
     if candidates and not only:
         cases = tuple(case for case in cases if selects(recipe.candidate_cases, case))
@@ -202,9 +207,10 @@ def select(
     return selection.quickened() if quick else selection
 
 
-def parse_candidates(texts: Sequence[str]) -> tuple[Contender, ...]:
+def parse_candidates(texts: Sequence[str], entry: str | None = None) -> tuple[Contender, ...]:
+    """`entry` is what a plain FILE.py means, where the recipe's format says so."""
     candidates: dict[str, Contender] = {}
-    for text in texts:
+    for text in (f"{text}:{entry}" if entry and text.endswith(".py") else text for text in texts):
         path, _, function = (text, "", "") if text.endswith(".cu") else text.rpartition(":")
         if not (text.endswith(".cu") or (path.endswith(".py") and function.isidentifier())):
             raise CookbookError(f"--candidate takes FILE.cu or FILE.py:function, not {text!r}")
@@ -218,9 +224,9 @@ def parse_candidates(texts: Sequence[str]) -> tuple[Contender, ...]:
     return tuple(candidates.values())
 
 
-def _existing(path: Path) -> Path:
+def _existing(path: Path, *, or_folder: bool = False) -> Path:
     file = Path(os.path.realpath(with_home(path)))  # `resolve` raises on a loop of links
-    if not file.is_file():
+    if not (file.is_file() or (or_folder and file.is_dir())):
         raise CookbookError(f"{path}: no such file")
     return file
 
@@ -233,17 +239,19 @@ def find_recipe(name: str | None, path: Path | None) -> RecipeRef:
     return ref
 
 
-def _recipe_and_member(target: str | None, path: Path | None) -> tuple[RecipeRef, str | None]:
+def _recipe_and_member(
+    target: str | None, path: Path | None, problem_tolerance: bool = False
+) -> tuple[RecipeRef, str | None]:
     name, colon, member = (DEFAULT_RECIPE if target is None else target).partition(":")
     if path is None:
         return RecipeRef(name), member if colon else None
-    file = _existing(path)
-    declared = load_recipe(RecipeRef(name, file)).name
+    ref = RecipeRef(name, _existing(path, or_folder=True), problem_tolerance)
+    declared = load_recipe(ref).name
     if target in (None, declared):
-        return RecipeRef(declared, file), None
+        return replace(ref, name=declared), None
     if name != declared:
         raise CookbookError(f"{path} declares the recipe {declared!r}, not {name!r}")
-    return RecipeRef(declared, file), member
+    return replace(ref, name=declared), member
 
 
 def _member(recipe: Recipe, name: str | None) -> tuple[Contender, ...]:

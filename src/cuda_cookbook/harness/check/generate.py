@@ -9,6 +9,7 @@ from random import Random
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.recipe import Case, Recipe
 from cuda_cookbook.harness.check.values import EXTREMES
+from cuda_cookbook.harness.formats.problem import ProblemRecipe
 
 SOAK = "soak"  # the tag of a case that is called many more times
 SHORT_SOAK = "short-soak"  # beside it, in a quick run
@@ -80,7 +81,7 @@ def harder_cases(
     # A kernel may take another path on another shape, and it is those shapes that get timed.
     further = [case for case in by_size[::-1] if case is not base and "grid" not in case.tags]
     further = further[: MOST_FURTHER * (is_candidate and not recipe.exact)]
-    layouts = HARD_LAYOUTS if depth is Depth.FULL else ()
+    layouts = HARD_LAYOUTS if depth is Depth.FULL and not isinstance(recipe, ProblemRecipe) else ()
     return [
         *(_with_values(base, kind) for kind in values),
         *(_with_values(case, _in_draw("outlier", main_draws(case)[0])) for case in further),

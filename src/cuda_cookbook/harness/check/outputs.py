@@ -10,6 +10,7 @@ from cuda_cookbook.core.recipe import Arguments, Implementation, Lazy, Recipe
 from cuda_cookbook.harness.check.formula import Run, run_formula
 from cuda_cookbook.harness.check.gradients import differentiated, has_gradient, with_backward
 from cuda_cookbook.harness.check.tensors import Tensors, map_tensors, tensors_in
+from cuda_cookbook.harness.formats.problem import ProblemRecipe
 
 
 @dataclass(frozen=True)
@@ -91,13 +92,16 @@ def describe_outputs(
     required = (
         changed if recipe.mutates is not None else _meant(recipe, arguments, reference, yardstick)
     )
+    scratch = reference.unread
+    if isinstance(recipe, ProblemRecipe):
+        scratch |= {*(range(len(inputs)) if recipe.inputs_are_scratch else reference.written)}
     return Outputs(
         tuple(zip(shapes, dtypes, strict=False)),
         tuple(dtype.to_real() for dtype in dtypes),
         usual,
         places,
         frozenset(required),
-        reference.unread - places.keys(),
+        scratch - places.keys(),
     )
 
 

@@ -10,10 +10,13 @@ from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.recipe import Case, Implementation, Recipe
 from cuda_cookbook.core.variant import Unit, freeze
 from cuda_cookbook.harness.contenders.user_code import import_file, recipe_from_file
+from cuda_cookbook.harness.formats.problem import ProblemRecipe, read_problem
 from cuda_cookbook.ops.registry import built_in_recipe
 
 
 def load_recipe(ref: RecipeRef) -> Recipe:
+    if ref.file and (problem := read_problem(ref.file, ref.problem_tolerance)):
+        return problem
     return recipe_from_file(ref.file, ref.name) if ref.file else built_in_recipe(ref.name)
 
 
@@ -67,12 +70,19 @@ def load(recipe: Recipe, contender: Contender) -> Implementation:
         return in_role(recipe, baseline_of(recipe, contender).run)
     if contender.function:
         keywords = dict(contender.overrides)
-        return in_role(recipe, _python_candidate(contender.file, contender.function, keywords))
+        function = _python_candidate(recipe, contender.file, contender.function, keywords)
+        return in_role(recipe, function)
     return CudaCandidate(recipe, contender.file, contender.overrides)
 
 
-def _python_candidate(file: Path, name: str, keywords: dict[str, int | str]) -> Implementation:
-    function = getattr(import_file(file), name, None)
+def _python_candidate(
+    recipe: Recipe, file: Path, name: str, keywords: dict[str, int | str]
+) -> Implementation:
+    function = (
+        recipe.load_answer(file, name)
+        if isinstance(recipe, ProblemRecipe)
+        else getattr(import_file(file), name, None)
+    )
     if not callable(function):
         raise CookbookError(f"{file.name} has no function named {name!r}")
 

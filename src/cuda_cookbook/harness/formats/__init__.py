@@ -1,0 +1,1 @@
+"""Other people's problems as recipes: a KernelBench file, or a GPU MODE folder."""
