@@ -1,12 +1,15 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
+from cuda_cookbook.cli.main import run
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.formats.problem import read_problem
 from cuda_cookbook.harness.measure.bench import bench
+from cuda_cookbook.results.receipts.store import read_receipts
 
 TASK = """
 files:
@@ -202,3 +205,15 @@ def test_a_submission_is_timed_against_the_reference(device, folder, submit, cho
     }
     benchmarks = ["rows=16,widths=[64,8]"]
     assert timed == {"submission.py:custom_kernel": benchmarks, "eager": benchmarks}
+
+
+def test_its_starter_passes_a_quick_check_at_another_size(folder):
+    problem = str(folder())
+    assert run(["new", "--recipe", problem, "mine.py"]) == 0
+    assert run(["new", "--recipe", problem, "mine.cu"]) == 1  # its weights are inside a dict
+    assert run(["list", "--recipe", problem]) == 0
+    flags = ["--quick", "--set", "rows=5", "--device", "cpu", "--out", "out.json"]
+    assert run(["fuzz", "--recipe", problem, "--candidate", "mine.py", *flags]) == 0
+    (receipt,) = read_receipts(Path("out.json"))
+    assert [result.case.config["rows"] for result in receipt.cases] == [5]
+    assert list(receipt.sources) == ["mine.py", "task.yml", "reference.py", "task.py"]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from cuda_cookbook.cli.main import run
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.contenders.load import load
+from cuda_cookbook.results.receipts.store import read_receipts
 
 FILE = """
 import torch
@@ -191,3 +193,15 @@ def test_a_right_answer_passes_on_a_gpu(kind, model, answer, first_failure):
     forward, other_way, init, inputs = RIGHT[kind]
     files = model(forward, init, inputs), answer(other_way, init)
     assert first_failure(*files, device="cuda") is None
+
+
+def test_its_starter_passes_a_quick_check_at_another_size(model):
+    problem = str(model("self.fc(x)", LINEAR))
+    assert run(["new", "--recipe", problem, "mine.py"]) == 0
+    assert run(["new", "--recipe", problem, "mine.cu"]) == 0
+    assert "call.outputs[0];  // float32 [24, 40]" in Path("mine.cu").read_text()
+    flags = ["--quick", "--set", "batch_size=5", "--device", "cpu", "--out", "out.json"]
+    assert run(["fuzz", "--recipe", problem, "--candidate", "mine.py", *flags]) == 0
+    (receipt,) = read_receipts(Path("out.json"))
+    assert [result.case.config["batch_size"] for result in receipt.cases] == [5]
+    assert list(receipt.sources) == ["mine.py", "1_Problem.py"]

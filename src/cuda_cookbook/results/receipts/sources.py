@@ -9,6 +9,7 @@ from cuda_cookbook.core.errors import BuildError
 from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.results.receipts.python_digest import local_modules
 
+TASK_FILE = "task.yml"  # of a GPU MODE problem
 MOST_CHARACTERS = 256 << 10  # in one receipt
 LEFT_OUT = f"(not kept: a receipt holds at most {MOST_CHARACTERS:,} characters of source)"
 
@@ -16,6 +17,7 @@ LEFT_OUT = f"(not kept: a receipt holds at most {MOST_CHARACTERS:,} characters o
 def read_sources(candidate: Path, recipe: Path | None = None) -> dict[str, str]:
     """The candidate, the recipe, and the user's files that they reach, by a name with no root."""
     texts: dict[Path, tuple[str, str]] = {}
+    recipe = recipe / TASK_FILE if recipe and recipe.is_dir() else recipe
     for start in filter(None, (candidate, recipe)):
         for file in _reached(start):
             if file not in texts and file.is_file():
@@ -36,8 +38,8 @@ def within_limit(sources: Mapping[str, str]) -> dict[str, str]:
 
 
 def _reached(start: Path) -> list[Path]:
-    if start.is_dir():
-        return sorted(start.glob("*.py"))
+    if start.name == TASK_FILE:
+        return [start, *_reached(start.with_name("reference.py"))]
     try:
         if start.suffix != ".cu":
             return local_modules(start)
