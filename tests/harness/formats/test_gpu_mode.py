@@ -9,6 +9,7 @@ from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.formats.problem import read_problem
 from cuda_cookbook.harness.measure.bench import bench
+from cuda_cookbook.harness.starter import write_starter
 from cuda_cookbook.results.receipts.store import read_receipts
 
 TASK = """
@@ -62,6 +63,26 @@ check_implementation = make_match_reference(ref_kernel, rtol=2e-2, atol=2e-2)
 PRODUCT = "out[...] = x.float() @ weights['w'] * config['scale']; return out"
 
 
+WITH_A_CACHE = """
+import torch
+
+class Cache(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.randn(4, 64))
+        self.length = 2
+
+def ref_kernel(data):
+    x, cache = data
+    cache.rows[cache.length] = x
+    cache.length += 1
+    return cache.rows[: cache.length].sum(0), cache.rows
+
+def generate_input(**sizes):
+    return torch.randn(64, device="cuda"), Cache().to("cuda")
+"""
+
+
 @pytest.fixture
 def folder(write):
     def folder(formula=PRODUCT, task=TASK):
@@ -76,7 +97,7 @@ def folder(write):
 @pytest.fixture
 def submit(write):
     def submit(body):
-        imports = "import torch\nfrom task import input_t\nfrom reference import ref_kernel\n"
+        imports = "import torch\nfrom task import input_t\n"
         head = "def custom_kernel(data):\n    x, weights, config, out = data; w = weights['w']\n"
         return write("elsewhere/submission.py", f"{imports}{head}    {body}\n")
 
@@ -86,15 +107,22 @@ def submit(write):
 @pytest.mark.parametrize(
     "body",
     [
-        "return ref_kernel(data)",
         "return (x[:, :, None] * w).sum(1) / 4",
         "return torch.mm(x.mul_(0.25), w, out=out)",
         "y = torch.zeros(out.shape, device='cuda'); torch.cuda.synchronize(); return y + x @ w / 4",
     ],
-    ids=["the reference", "a new tensor", "changes its inputs", "names cuda"],
+    ids=["a new tensor", "changes its inputs", "names cuda"],
 )
 def test_a_right_submission_passes(body, folder, submit, first_failure):
     assert first_failure(folder(), submit(body)) is None
+
+
+@pytest.mark.parametrize("reference", [None, WITH_A_CACHE], ids=["a buffer", "a cache that grows"])
+def test_the_reference_is_a_right_answer(reference, folder, choose, first_failure):
+    problem = folder()
+    if reference:
+        (problem / "reference.py").write_text(reference)
+    assert first_failure(problem, write_starter(choose(problem).ref, "mine.py")[1]) is None
 
 
 def test_a_coarse_submission_passes_only_by_the_problems_tolerance(folder, submit, first_failure):

@@ -23,6 +23,7 @@ from cuda_cookbook.harness.check.tensors import (
     tensors_in,
 )
 from cuda_cookbook.harness.check.tolerance import Bound
+from cuda_cookbook.harness.formats.problem import ProblemRecipe
 from cuda_cookbook.results.receipts.common import Check
 from cuda_cookbook.runtime.interception import is_contiguous
 
@@ -46,6 +47,7 @@ def judge(
     changed = {i: new for i, new in changed.items() if not have_same_bits(new, inputs[i])}
     if stray := changed.keys() - form.places.keys() - form.scratch:
         is_users = not isinstance(expected.recipe.reference, Lazy)
+        is_users &= not isinstance(expected.recipe, ProblemRecipe)
         return failed(f"changed input tensor {min(stray)}{MAY_IT_CHANGE * is_users}")
     required = {i for i in form.required if not is_baseline or form.places[i] >= len(form.layouts)}
     left = {i: changed.get(i, inputs[i]) for i in form.places if i in changed or i in required}

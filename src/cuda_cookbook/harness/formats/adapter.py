@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from cuda_cookbook.core import declaration as public
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
@@ -77,7 +78,8 @@ class Adapter(ABC):
         """Of all the problem's files."""
 
     @abstractmethod
-    def prepare(self, case: Case, device: torch.device) -> None: ...
+    def prepare(self, case: Case, device: torch.device) -> None:
+        """Comes before every draw of real values."""
 
     def recipe(self) -> ProblemRecipe:
         declared = public.Recipe(
@@ -192,7 +194,7 @@ class Adapter(ABC):
             if not (self._last.replaced or any(map(looks_normal, tensors_in(args)))):
                 return False
             # On a GPU, a failed assertion about values would end the process.
-            with _Refusing():
+            with _CheckingProbabilities():
                 outputs = as_tuple(self.as_written(*args))
             return all(output.float().isfinite().all() for output in outputs)
         except Exception as error:
@@ -201,7 +203,7 @@ class Adapter(ABC):
             return False
 
 
-class _Refusing(torch.overrides.TorchFunctionMode):
+class _CheckingProbabilities(TorchFunctionMode):
     """Makes on the host the check that `binary_cross_entropy` makes inside its kernel."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

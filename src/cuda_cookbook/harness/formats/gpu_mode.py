@@ -4,9 +4,10 @@ import inspect
 import json
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from cuda_cookbook.results.receipts.digest import digest
 from cuda_cookbook.results.receipts.python_digest import file_digest
 
 MOST_CPU_ELEMENTS = 1 << 24  # in one input
+CLASS = "<class>"  # the key under which an opened object keeps its type
 
 
 class GpuMode(Adapter):
@@ -91,10 +93,13 @@ class GpuMode(Adapter):
                 keywords["seed"] = seed
             data = self._module.generate_input(**keywords)
         if isinstance(data, tuple | list):
-            args, self._pack = tuple(data), getattr(type(data), "_make", type(data))
+            parts, pack = tuple(data), getattr(type(data), "_make", type(data))
         else:
-            args, self._pack = (data,), _only
+            parts, pack = (data,), _only
+        args = _opened(parts)
         tensors = tensors_in(args)
+        has_objects = len(tensors) > len(tensors_in(parts))
+        self._pack = (lambda args: pack(_closed(args))) if has_objects else pack
         self._is_narrow = all(tensor.dtype != torch.float64 for tensor in tensors)
         if not any(tensor.is_cuda for tensor in tensors):
             args = replace_tensors(args, lambda tensor: tensor.to(draw.device))
@@ -154,3 +159,28 @@ class _SmallDraw:
 
 def _only(args: Args) -> Any:
     return args[0]
+
+
+def _opened(value: Any) -> Any:
+    """An object with tensors, such as a KV cache, as a dict in which the harness finds them."""
+    if type(value) is dict:
+        return {name: _opened(item) for name, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(map(_opened, value))
+    is_record = isinstance(value, torch.nn.Module | SimpleNamespace) or is_dataclass(type(value))
+    if is_record and tensors_in(fields := _opened(dict(getattr(value, "__dict__", {})))):
+        return {CLASS: type(value), **fields}
+    return value
+
+
+def _closed(value: Any) -> Any:
+    """New objects for every call, so that none sees what the last one left in them."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_closed, value))
+    if type(value) is not dict:
+        return value
+    fields = {name: _closed(item) for name, item in value.items()}
+    if kind := fields.pop(CLASS, None):
+        vars(instance := kind.__new__(kind)).update(fields)
+        return instance
+    return fields
