@@ -205,3 +205,25 @@ def test_its_starter_passes_a_quick_check_at_another_size(model):
     (receipt,) = read_receipts(Path("out.json"))
     assert [result.case.config["batch_size"] for result in receipt.cases] == [5]
     assert list(receipt.sources) == ["mine.py", "1_Problem.py"]
+
+
+ON_A_STREAM = """
+import torch
+
+side = torch.cuda.Stream()
+
+class ModelNew(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+
+    def forward(self, x):
+        with torch.cuda.stream({stream}):
+            return x * 2
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("stream", ["torch.cuda.default_stream()", "side"])
+def test_an_answer_may_name_the_default_stream_and_no_other(stream, model, write, first_failure):
+    answer = write("answer.py", ON_A_STREAM.format(stream=stream))
+    assert (first_failure(model("x * 2"), answer, device="cuda") is None) == (stream != "side")

@@ -22,6 +22,7 @@ from cuda_cookbook.harness.check.values import Values
 from cuda_cookbook.harness.contenders.load import is_on_host, load, load_recipe
 from cuda_cookbook.harness.contenders.tampering import TamperCheck
 from cuda_cookbook.harness.contenders.user_code import describe_error
+from cuda_cookbook.harness.formats.problem import ProblemRecipe
 from cuda_cookbook.harness.workers import Worker
 from cuda_cookbook.harness.workers.failure import WorkerFailed, from_exception, is_out_of_memory
 from cuda_cookbook.results.receipts.common import Check, Skip
@@ -110,6 +111,7 @@ class Checker:
             soak_calls=SOAK_CALLS[contender.kind] if SOAK in case.tags else 0,
             soak_s=SHORT_SOAK_S if SHORT_SOAK in case.tags else Routine.soak_s,
             hold_stream=contender.kind == "candidate",
+            on_default_stream=isinstance(self._recipe, ProblemRecipe),
             contiguous_output=self._recipe.contiguous_output,
         )
         keep_compiling()

@@ -45,6 +45,8 @@ class Routine:
     soak_s: float = 1.0
     # Calls on a stream of its own, and stalls it or the default, so stray work is out of order.
     hold_stream: bool = False
+    # Stays on the default stream, where a format's answers may count on being called there.
+    on_default_stream: bool = False
     contiguous_output: bool = False
 
 
@@ -77,7 +79,7 @@ def observe(
     first: dict[int, Results] = {}
     farthest: dict[int, tuple[float, Results]] = {}
     try:
-        with _on_own_stream(device, holds):
+        with _on_own_stream(device, holds and not routine.on_default_stream):
             caller = _Caller(implementation, draws, routine, holds)
             for number, draw in enumerate(_order(routine)):
                 results = caller.call(draw, number)
