@@ -170,6 +170,11 @@ def test_benchmarks_are_timed_and_a_cpu_is_spared_the_large(folder, choose, monk
     ]
 
 
+@pytest.mark.parametrize("name", ["task.yml", "reference.py"])
+def test_a_file_of_the_folder_stands_for_it(name, folder, choose):
+    assert choose(folder() / name).recipe.name == "project_py"
+
+
 def test_inputs_change_with_our_seed(folder, choose):
     chosen = choose(folder())
     first, again, other = (

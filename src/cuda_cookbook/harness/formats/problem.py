@@ -27,6 +27,8 @@ class ProblemRecipe(Recipe):
 @cache
 def read_problem(path: Path, own_tolerance: bool) -> ProblemRecipe | None:
     """None for a file in neither format."""
+    if path.name == "reference.py" and path.with_name("task.yml").is_file():
+        path = path.parent
     if path.is_dir() or path.suffix in YAML_SUFFIXES:
         from cuda_cookbook.harness.formats.gpu_mode import GpuMode
 
