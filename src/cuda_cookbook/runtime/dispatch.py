@@ -20,7 +20,7 @@ from cuda_cookbook.runtime.fallback import before_fallback, insists_on, is_stric
 from cuda_cookbook.runtime.kernel import Kernel, card_of, kernel_for, portable_forced
 from cuda_cookbook.runtime.plans import Plan, Plans, kind_of, replaying
 from cuda_cookbook.runtime.private import (
-    example_size,
+    example_shape,
     is_exporting_onnx,
     is_jit_tracing,
     is_observed,
@@ -206,12 +206,10 @@ class Dispatcher(_Table):
             return lambda *arguments: self.run(*self._cast(arguments))
         try:
             choice = self._choose(arguments, is_plain=kind is not None)
-            if not self._insists and (reason := self._slower(choice)):
-                return self._unless_strict(self._pytorch(reason, arguments), arguments)
-            if kind is not None and not is_observed():
-                return self._direct(choice, arguments)
-            self._kernel(choice)
-            return self._through_dispatcher
+            if self._insists or not (reason := self._slower(choice)):
+                return self._ours(choice, arguments, kind)
+            ours = self._ours(choice, arguments, kind) if is_strict() else self._insisting.run
+            return self._unless_strict(ours, reason, arguments)
         except (BuildError, UnsupportedError) as error:
             if self._variant:
                 raise
@@ -239,6 +237,12 @@ class Dispatcher(_Table):
 
     def _cast(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return autocast(arguments, self._count) if self._op.autocasts else arguments
+
+    def _ours(self, choice: Choice, arguments: tuple[Any, ...], kind: Hashable) -> Plan:
+        if kind is not None and not is_observed():
+            return self._direct(choice, arguments)
+        self._kernel(choice)
+        return self._through_dispatcher
 
     def _direct(self, choice: Choice, arguments: tuple[Any, ...]) -> Plan:
         op, count = self._op, self._count
@@ -272,12 +276,21 @@ class Dispatcher(_Table):
         function = op.fallback(reason, *arguments) if op.fallback and reason != FOREIGN else op.twin
         return self._fallback(function, reason, arguments)
 
-    def _unless_strict(self, pytorch: Plan, arguments: tuple[Any, ...]) -> Plan:
-        tensors = [x for x in arguments[: self._count] if x is not None]
-        call = (self._op.name, *(tuple(map(example_size, tensor.shape)) for tensor in tensors))
+    def _unless_strict(self, ours: Plan, reason: str, arguments: tuple[Any, ...]) -> Plan:
+        call = (
+            self._op.name,
+            *[example_shape(x) for x in arguments[: self._count] if x is not None],
+        )
+        pytorch: Plan | None = None
 
-        ours = self._insisting.run
-        return lambda *arguments: (ours if insists_on(call) else pytorch)(*arguments)
+        def plan(*arguments: Any) -> Any:
+            nonlocal pytorch
+            if insists_on(call):
+                return ours(*arguments)
+            pytorch = pytorch or self._pytorch(reason, arguments)
+            return pytorch(*arguments)
+
+        return plan
 
     @cached_property
     def _insisting(self) -> Dispatcher:

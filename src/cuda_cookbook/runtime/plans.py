@@ -1,7 +1,6 @@
 """What makes a repeated call cheap: its kind finds a plan, and the plan replays a launch."""
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -73,15 +72,16 @@ def replaying(kernel: Kernel, launch: Callable[..., Any], order: Sequence[int]) 
     `launch`. The plan keeps no tensor alive.
     """
     calls = 0
-    replay: _Replay | None = None
+    replay: tuple[Any, ...] | None = None
 
     def plan(*arguments: Any) -> Any:
         nonlocal calls, replay
         if replay:
             relaunch, empty, layouts, launched, results = replay
-            everything = (*arguments, *starmap(empty, layouts))
-            relaunch(*map(_address, launched(everything)))
-            return results(everything)
+            for layout in layouts:
+                arguments += (empty(*layout),)
+            relaunch(*map(_address, launched(arguments)))
+            return results(arguments)
         calls += 1
         if calls != 2:
             return launch(kernel, *arguments)
@@ -95,7 +95,8 @@ def replaying(kernel: Kernel, launch: Callable[..., Any], order: Sequence[int]) 
 
         returned = launch(run, *arguments)
         if len(runs) == 1 and returned is not None:
-            replay = _replay_of(*runs[0], arguments, order, returned)
+            # A plain tuple unpacks faster than a named one.
+            replay = tuple(_replay_of(*runs[0], arguments, order, returned) or ())
         return returned
 
     return plan

@@ -82,6 +82,10 @@ def example_size(size: int | torch.SymInt, unknown: int = 1) -> int:
     return size if isinstance(size, int) else size.node.hint or unknown
 
 
+def example_shape(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(map(example_size, tensor.shape)) if type(tensor) in STAND_INS else tensor.shape
+
+
 def always_equal(a: int | torch.SymInt, b: int | torch.SymInt) -> bool:
     """Whether two sizes are equal in every call of a traced graph. It adds no guard."""
     if isinstance(equal := a == b, bool):

@@ -19,6 +19,8 @@ from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
 from cuda_cookbook.runtime.tensors import same_shape
 
+_NUMBERS = (int, float)
+
 
 def _allocate(a: Tensor, b: Tensor) -> Tensor:
     """As in PyTorch, the sum lies in memory like the first operand that is not broadcast."""
@@ -78,6 +80,6 @@ def add(a: Tensor, b: Tensor | float, *, alpha: float = 1, out: Tensor | None = 
 
     The kernels take two CUDA tensors of one dtype (fp32, fp16 or bf16), in any layout.
     """
-    if out is None and type(alpha) in (int, float) and alpha == 1:
+    if out is None and type(alpha) in _NUMBERS and alpha == 1:
         return ADD.run(a, b)
     return ADD.fall_back("the kernels take neither alpha nor out", a, b, alpha=alpha, out=out)
