@@ -11,6 +11,7 @@ from cuda_cookbook.ops.matmul.routing import slower
 from cuda_cookbook.ops.matmul.variants import Problem as Product
 
 H100 = Card.of((9, 0))
+ADDITIVE = {"mask": MaskKind.GENERAL, "is_additive": True}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,7 @@ H100 = Card.of((9, 0))
         (Product(4096, 4096, 4096, "fp16", is_symbolic=True), False),
         (Product(4096, 4096, 4104, "fp16", is_on_lines=False), False),
         (Product(1 << 19, 16, 32, "bf16", is_on_lines=False), False),
+        (Product(8, 8, 188792, "bf16", a_transposed=True), False),
         (Product(1856, 704, 8256, "bf16"), False),
         (Product(512, 1408, 3968, "fp32"), False),
         (Product(64, 64, 4096, "fp32", a_transposed=True), False),
@@ -43,6 +45,9 @@ def test_a_product_is_kept_only_where_our_tiles_suit_it(problem, is_ours):
         (Attention(2, 2, 2, 128, 2048, 128), routing.FEW_ROWS),
         (Attention(2, 2, 2, 128, 2048, 128, causal=True), None),
         (Attention(16, 4, 4, 256, 16384, 32, mask=MaskKind.GENERAL), routing.LONG_MASK),
+        (Attention(2, 2, 1, 7, 26389, 32, training=True), routing.FEW_ROWS),
+        (Attention(1, 16, 16, 128, 16384, 64, training=True, **ADDITIVE), routing.LONG_MASK),
+        (Attention(4, 2, 2, 7036, 2530, 64, **ADDITIVE), None),
         (Attention(2048, 16, 16, 8, 8, 64, mask=MaskKind.GENERAL), routing.TINY_SEQUENCES),
         (Attention(2048, 16, 4, 8, 8, 64, mask=MaskKind.GENERAL), None),
     ],

@@ -9,13 +9,13 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-from torch.utils.flop_counter import FlopCounterMode
 
 import cuda_cookbook as cc
 from cuda_cookbook.ops.attention import routing
 from cuda_cookbook.ops.attention.pytorch import fallback_for, gradients
 from cuda_cookbook.ops.attention.reference import reference
 from cuda_cookbook.runtime import fallback
+from cuda_cookbook.runtime.interception import intercepting
 
 CPU = {"device": "cpu", "dtype": torch.float32}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -201,6 +201,12 @@ def test_decoding_goes_to_pytorch_unless_strict(qkv):
     ("sizes", "drawn", "options", "backend"),
     [
         ((1, 4, 100), {"keys": 4096, "kv_heads": 2}, {"enable_gqa": True, "scale": -0.1}, "flash"),
+        (
+            (1, 4, 7),
+            {"keys": 4096, "kv_heads": 2, "requires_grad": True},
+            {"enable_gqa": True},
+            "flash",
+        ),
         ((1, 1, 4096), {}, {"is_causal": True}, "flash"),
         ((1024, 4, 13), {"requires_grad": True}, {"attn_mask": (13, 13)}, "efficient"),
         ((1024, 4, 16), {}, {"attn_mask": (1024, 1, 16, 16), "is_causal": True}, "efficient"),
@@ -214,9 +220,10 @@ def test_where_another_backend_than_the_default_is_faster_that_one_runs(
     if "attn_mask" in options:
         options = options | {"attn_mask": torch.rand(options["attn_mask"], device="cuda") < 0.6}
     assert backend in cc.explain_attention(*inputs, **options).reason
-    with FlopCounterMode(display=False) as counter:
+    ops = []
+    with intercepting(lambda op, args, kwargs: ops.append(op) or op(*args, **kwargs)):
         out = cc.attention(*inputs, **options)
-    assert backend in str(counter.get_flop_counts())
+    assert backend in str(ops)
     right = reference(*inputs, **options)
     torch.testing.assert_close(out.double(), right, atol=4e-3, rtol=0)
     if out.requires_grad:

@@ -36,7 +36,9 @@ def _keeps_up(problem: Problem, card: Card) -> bool:
         return True
     if variant.config.get("split_k"):  # its small tiles read each operand many times over
         if is_half:
-            return not copies and problem.is_on_lines and max(m, n) <= 512 and n >= min(m, 128)
+            is_sliver = problem.a_transposed and m < 64
+            is_square = max(m, n) <= 512 and n >= min(m, 128)
+            return problem.is_on_lines and is_square and not (copies or is_sliver)
         return not copies and m * n <= 256**2 and min(m, n) >= 32
     if variant is FITTED_TILES:  # with no multicast they are bound by the L2, so only short ones
         return not copies and m * n * k <= 1024**3 and m * k + k * n + m * n <= 3 * 1024**2
