@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from cuda_cookbook.cli import build
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, labelled, selection_of, shown
 from cuda_cookbook.core.paths import WORK
+from cuda_cookbook.core.table import table
 from cuda_cookbook.harness.quick import WAS_QUICK
 from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.verdict import NO_KERNEL_RAN, by_reason

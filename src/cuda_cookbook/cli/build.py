@@ -9,10 +9,10 @@ from typing import Any
 from cuda_cookbook.build.builder import Built
 from cuda_cookbook.build.plan import parse_architectures
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import shown
 from cuda_cookbook.core.cards import architecture
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.core.table import table
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.prebuild import BuildResult, build_variants
 

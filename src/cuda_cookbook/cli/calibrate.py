@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import shown
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.core.table import table
 from cuda_cookbook.harness import workers
 from cuda_cookbook.harness.calibration import PARTS
 from cuda_cookbook.harness.saving import checked_out

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.cli.table import printable, table
 from cuda_cookbook.core.files.output import replaceable, starts_with
 from cuda_cookbook.core.files.text import DocumentError, write_atomically
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.core.table import printable, table
 from cuda_cookbook.results.gate.comparison import Comparison, Row, compare
 from cuda_cookbook.results.gate.reading import read_side
 from cuda_cookbook.results.report.figures import Table

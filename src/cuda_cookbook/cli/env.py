@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.cli.table import table
+from cuda_cookbook.core.table import table
 from cuda_cookbook.harness.environment import Finding, examine_machine
 
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from pydantic import Field, ValidationError
 
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, labelled, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.core.table import table
 from cuda_cookbook.harness.quick import WAS_QUICK_CHECK
 from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.selection import WAS_EDITED, Selection

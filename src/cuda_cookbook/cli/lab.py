@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cuda_cookbook.cli.command import EXITS, Exit, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.table import table
 from cuda_cookbook.lab.exercises import EXERCISES, Exercise
 
 STATES = {Exit.SUCCESS: "passed", Exit.FAILURE: "failed", Exit.SKIPPED: "compiles, not run"}

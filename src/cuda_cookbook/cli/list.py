@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from cuda_cookbook.cli.command import Outcome
-from cuda_cookbook.cli.table import printable, table
 from cuda_cookbook.core.cards import targets_with
 from cuda_cookbook.core.params import Params, load_params
 from cuda_cookbook.core.recipe import Case, Recipe
+from cuda_cookbook.core.table import printable, table
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 from cuda_cookbook.results.receipts.header import case_record
 

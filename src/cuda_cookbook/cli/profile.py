@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.table import printable
 from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.table import printable
 from cuda_cookbook.harness.saving import checked_profile_out
 from cuda_cookbook.results.receipts.store import to_document
 

@@ -4,9 +4,9 @@ import argparse
 
 from cuda_cookbook.cli.command import Outcome
 from cuda_cookbook.cli.main import build_parser
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.paths import RECEIPTS
+from cuda_cookbook.core.table import table
 from cuda_cookbook.results.report.figures import plain
 from cuda_cookbook.results.report.publish import (
     PLOTS,

@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import RECEIPTS
+from cuda_cookbook.core.table import table
 from cuda_cookbook.results.receipts.status import check_receipt
 from cuda_cookbook.results.receipts.store import load_all
 

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from cuda_cookbook.cli.command import EXITS, Outcome
-from cuda_cookbook.cli.table import table
 from cuda_cookbook.cli.target import add_target_flags, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.table import table
 from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.sweep.points import Contest, Point, Standing, is_clear_win, rank
 from cuda_cookbook.harness.sweep.search import Result, parse_grid, sweep

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuda_cookbook.cli.command import Exit, Outcome
-from cuda_cookbook.cli.table import printable
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.paths import with_home
+from cuda_cookbook.core.table import printable
 from cuda_cookbook.harness.prebuild import compiling_ahead
 from cuda_cookbook.harness.saving import Result, UnsavedError
 from cuda_cookbook.harness.selection import DEFAULT_RECIPE, Selection, select

@@ -1,4 +1,4 @@
-from cuda_cookbook.cli.table import table
+from cuda_cookbook.core.table import table
 
 
 def test_figures_align_right_and_names_left():
