@@ -88,6 +88,12 @@ def host(session: nox.Session) -> None:
 
 
 @nox.session
+def loop(session: nox.Session) -> None:
+    """Hold the wait for a verdict to its bars."""
+    run(session, "pipeline", "benchmarks.loop", *session.posargs)
+
+
+@nox.session
 def shapes(session: nox.Session) -> None:
     """Look for shapes on which an op is far slower than PyTorch."""
     run(session, "pipeline", "benchmarks.shapes", *(session.posargs or ["matmul"]))

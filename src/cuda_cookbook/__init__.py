@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cuda_cookbook.core.declaration import Case, Recipe
     from cuda_cookbook.core.errors import CookbookError
+    from cuda_cookbook.harness.api.calls import bench, check
     from cuda_cookbook.models.huggingface import register_transformers
     from cuda_cookbook.ops.add.op import add
     from cuda_cookbook.ops.attention.op import attention, explain_attention
@@ -20,6 +21,8 @@ __all__ = [
     "Recipe",
     "add",
     "attention",
+    "bench",
+    "check",
     "explain_attention",
     "matmul",
     "register_transformers",
@@ -35,6 +38,8 @@ _HOMES = {
     "Recipe": "core.declaration",
     "add": "ops.add.op",
     "attention": "ops.attention.op",
+    "bench": "harness.api.calls",
+    "check": "harness.api.calls",
     "explain_attention": "ops.attention.op",
     "matmul": "ops.matmul.op",
     "register_transformers": "models.huggingface",

@@ -4,7 +4,6 @@ import argparse
 import json
 import shlex
 from collections.abc import Sequence
-from textwrap import indent
 from typing import TYPE_CHECKING
 
 from pydantic import Field, ValidationError
@@ -13,19 +12,16 @@ from cuda_cookbook.cli.command import EXITS, Outcome
 from cuda_cookbook.cli.target import add_loop_flags, add_target_flags, labelled, selection_of, shown
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case
-from cuda_cookbook.core.table import table
+from cuda_cookbook.harness.check.table import declined, details, summary
 from cuda_cookbook.harness.quick import WAS_QUICK_CHECK
 from cuda_cookbook.harness.saving import checked_out
 from cuda_cookbook.harness.selection import WAS_EDITED, Selection
-from cuda_cookbook.harness.verdict import by_reason, listed
 from cuda_cookbook.results.receipts.common import CaseRecord
 from cuda_cookbook.results.receipts.fuzz import FuzzCase, FuzzReceipt
 from cuda_cookbook.results.receipts.store import to_document
 
 if TYPE_CHECKING:
     from cuda_cookbook.harness.check.fuzz import FuzzResult
-
-MOST_NAMED = 6
 
 
 class Replay(CaseRecord):
@@ -69,9 +65,9 @@ def show(result: "FuzzResult", flags: Sequence[str] = ()) -> Outcome:
     """`flags` are those that the command to replay a failure has to repeat."""
     selection, receipts = result.selection, result.receipts
     failed = [receipt for receipt in receipts if not receipt.passed]
-    parts = [*labelled(selection), _summary(receipts)]
-    parts += [_details(receipt, selection, flags) for receipt in failed]
-    parts += [_declined(r) for r in receipts if r.skipped and r.subject.kind == "candidate"]
+    parts = [*labelled(selection), summary(receipts)]
+    parts += [details(receipt, _advice(receipt, selection, flags)) for receipt in failed]
+    parts += [declined(r) for r in receipts if r.skipped and r.subject.kind == "candidate"]
     reasons = dict.fromkeys(reason for r in receipts for reason in r.not_run.values())
     parts += [f"compute-sanitizer was not run: {reason}" for reason in reasons]
     if selection.device == "cpu" and selection.recipe.variants:
@@ -95,64 +91,11 @@ def _parse_replay(text: str) -> tuple[Case, int]:
     return Case("replay", **replay.model_dump(exclude={"name", "seed"})), replay.seed
 
 
-def _summary(receipts: list[FuzzReceipt]) -> str:
-    columns = [_row(receipt) for receipt in receipts]
-    names = [name for name in columns[0] if any(row[name] is not None for row in columns)]
-    machine = receipts[0].machine
-    title = table([f"{receipts[0].recipe} on {machine.gpu or 'the CPU'}"], [])
-    return f"{title}\n{table(names, ([row[name] for name in names] for row in columns))}"
-
-
-def _row(receipt: FuzzReceipt) -> dict[str, str | None]:
-    def score(passed: int, total: int) -> str | None:
-        return f"{passed} of {total}" if total else None
-
-    def declared(*, grid: bool) -> str | None:
-        checks = [c.check.passed for c in receipt.cases if ("grid" in c.case.tags) == grid]
-        return score(sum(checks), len(checks))
-
-    generated = receipt.generated
-    shares = [c.check.share_of_tolerance for c in (*receipt.cases, *generated.failures)]
-    known = [share for share in (*shares, generated.worst_share_of_tolerance) if share is not None]
-    declined = len(receipt.skipped) + generated.declined
-    tools: dict[str, str] = {
-        run.tool: "clean" if run.passed else "FAILED" for run in receipt.sanitized
-    }
-    tools |= dict.fromkeys(receipt.not_run, "not run")
-    return {
-        "contender": receipt.subject.name,
-        "grid": declared(grid=True),
-        "declared": declared(grid=False),
-        "generated": score(generated.passed, generated.passed + len(generated.failures)),
-        "skipped": str(declined) if declined else None,
-        "worst error / tolerance": f"{max(known):.3g}" if known else None,
-        "memcheck": tools.get("memcheck"),
-        "racecheck": tools.get("racecheck"),
-        "result": "passed" if receipt.passed else "FAILED",
-    }
-
-
-def _details(receipt: FuzzReceipt, selection: Selection, flags: Sequence[str]) -> str:
-    lines = [receipt.error] if receipt.error else []
-    if failures := receipt.failures:
-        example = receipt.shrunk or failures[0]
-        case = example.case
-        config = " ".join(f"{key}={value}" for key, value in case.config.items())
-        lines += [
-            f"fails on: {listed([failure.case.name for failure in failures], MOST_NAMED)}",
-            f"{case.name}: {config}, {case.values} values, {case.layout}",
-            str(example.check.failure),
-            *(text for text in receipt.warnings if text != WAS_QUICK_CHECK),
-            f"replay: {_replay_command(receipt, example, selection, flags)}",
-        ]
-    lines += [f"{run.tool}: {run.report}" for run in receipt.sanitized if not run.passed]
-    return f"{receipt.subject.name} FAILED\n" + indent("\n".join(lines), "  ")
-
-
-def _declined(receipt: FuzzReceipt) -> str:
-    skips = by_reason(((skip.case, skip.reason) for skip in receipt.skipped), MOST_NAMED)
-    lines = (f"  {cases}: {reason}" for reason, cases in skips.items())
-    return "\n".join([f"{receipt.subject.name} was not checked on", *lines])
+def _advice(receipt: FuzzReceipt, selection: Selection, flags: Sequence[str]) -> list[str]:
+    if not receipt.failures:
+        return []
+    command = _replay_command(receipt, receipt.shrunk or receipt.failures[0], selection, flags)
+    return [*(text for text in receipt.warnings if text != WAS_QUICK_CHECK), f"replay: {command}"]
 
 
 def _replay_command(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from cuda_cookbook.core.recipe import Baseline, Recipe
 from cuda_cookbook.core.variant import Config, Variant
@@ -12,11 +12,17 @@ ContenderKind = Literal["variant", "baseline", "candidate"]
 DEFAULT_TIMEOUT_S = 60.0  # for one contender on one case
 
 
+class HasRecipe(Protocol):
+    @property
+    def recipe(self) -> Recipe: ...
+
+
 @dataclass(frozen=True)
 class RecipeRef:
     name: str
     file: Path | None = None  # a user's own recipe, or a problem in another project's format
     problem_tolerance: bool = False  # that format's tolerance, in place of ours
+    supplied: HasRecipe | None = None  # what `cc.check` or `cc.bench` was given
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Contender:
     kind: ContenderKind
     name: str
     file: Path | None = None  # a candidate's .cu or .py
-    function: str | None = None  # in a .py candidate
+    function: str | None = None  # in a .py candidate or, with no file, among the recipe's
     overrides: Config = field(default_factory=dict, hash=False)  # a sweep's point
 
     @property

@@ -83,6 +83,8 @@ class Recipe(public.Recipe):
     # Names or tags of the cases that a candidate gets unless others are asked for; None means all.
     candidate_cases: tuple[str, ...] | None = None
     kernels: Kernels | None = None
+    # The candidates that `cc.check` or `cc.bench` was given, by name.
+    functions: Mapping[str, Implementation] = field(default_factory=dict)
 
     @property
     def variants(self) -> tuple[Variant, ...]:

@@ -1,8 +1,9 @@
-"""Plain tables for the terminal."""
+"""Plain tables, for a terminal or a notebook."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from html import escape
 
 FIGURE = re.compile(r"[-+−<]?\d[^:=]{0,24}")  # with a unit or an interval, but not a sentence
 BLANKS = ("", "-", "–")
@@ -14,6 +15,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     names, *others = zip(*lines, strict=True)
     columns = [_aligned(names, right=False), *(_aligned(c, _holds_figures(c)) for c in others)]
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def html_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(tag: str, row: Sequence[object]) -> str:
+        cells = "".join(f"<{tag}>{escape(printable(value))}</{tag}>" for value in row)
+        return f"<tr>{cells}</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
 
 def printable(value: object) -> str:

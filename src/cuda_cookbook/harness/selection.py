@@ -36,14 +36,17 @@ from cuda_cookbook.harness.quick import (
     quick_cases,
     quick_params,
 )
+from cuda_cookbook.harness.workers import Worker
+from cuda_cookbook.harness.workers.local import LocalWorker
 from cuda_cookbook.results.receipts.common import Machine
 from cuda_cookbook.results.receipts.header import header
-from cuda_cookbook.results.receipts.sources import read_sources
+from cuda_cookbook.results.receipts.sources import function_sources, read_sources
 
 log = logging.getLogger(__name__)
 
 DEFAULT_RECIPE = "attention"
 MOST_LABEL_CHARACTERS = 200
+IN_PROCESS = "it ran in the caller's process, where a candidate could disturb the rest"
 WAS_EDITED = "its source was edited during the run, so this may be of either version"
 
 
@@ -64,6 +67,8 @@ class Selection:
     cases_were_named: bool = False  # so a run keeps to them, and chooses none of its own
     quick: bool = False  # `quickened` sets it
     label: str | None = None
+    isolated: bool = True  # False runs the contenders in this process
+    caveats: tuple[str, ...] = ()  # what its inputs cannot show
     # By candidate's name: the text of its files, by their names, from before the run.
     sources: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
 
@@ -85,6 +90,10 @@ class Selection:
     @property
     def contenders(self) -> tuple[Contender, ...]:
         return self.subjects + self.baselines
+
+    @property
+    def new_worker(self) -> type[Worker]:
+        return Worker if self.isolated else LocalWorker
 
     def units(self, contender: Contender, *cases: Case) -> list[Unit]:
         """What must be built to run it on these cases. Empty on a CPU."""
@@ -114,7 +123,8 @@ class Selection:
             before and contender.file and before != read_sources(contender.file, self.ref.file)
         )
         quick = WAS_QUICK if kind == "bench" else WAS_QUICK_CHECK
-        return (quick,) * self.quick + (WAS_EDITED,) * bool(is_edited)
+        found = {quick: self.quick, WAS_EDITED: is_edited, IN_PROCESS: not self.isolated}
+        return (*(text for text, holds in found.items() if holds), *self.caveats)
 
     def header(
         self, kind: str, contender: Contender, cases: Sequence[Case], run_id: str
@@ -134,12 +144,12 @@ class Selection:
 
 
 def select(
-    target: str | None,
+    target: str | RecipeRef | None,
     params: Params,
     *,
     recipe_file: Path | None = None,
     problem_tolerance: bool = False,
-    candidates: Sequence[str] = (),
+    candidates: Sequence[str] | Mapping[str, str] = (),
     only: Sequence[str] | None = None,
     all_variants: bool = False,
     device: str | None = None,
@@ -156,16 +166,20 @@ def select(
     """
     if not (math.isfinite(timeout_s) and timeout_s > 0):
         raise CookbookError("--timeout must be a positive number of seconds")
-    ref, member = _recipe_and_member(target, recipe_file, problem_tolerance)
+    if isinstance(target, RecipeRef):
+        ref, member = target, None
+    else:
+        ref, member = _recipe_and_member(target, recipe_file, problem_tolerance)
     recipe = load_recipe(ref)
     entry = recipe.entry if isinstance(recipe, ProblemRecipe) else None
     if problem_tolerance and not entry:
         raise CookbookError("--problem-tolerance needs a KernelBench or GPU MODE --recipe")
     if member is not None and all_variants:
         raise CookbookError(f"--all-variants takes a whole recipe; leave out ':{member}'")
-    named = (*_member(recipe, member), *parse_candidates(candidates, entry))
+    functions = [Contender("candidate", name, function=name) for name in recipe.functions]
+    named = (*_member(recipe, member), *functions, *parse_candidates(candidates, entry))
     cases = _only(recipe.all_cases(params), only)
-    if candidates and not only:
+    if (candidates or functions) and not only:
         cases = tuple(case for case in cases if selects(recipe.candidate_cases, case))
     if changes:
         bases = cases if only else cases[:1]
@@ -202,13 +216,22 @@ def select(
         all_variants=all_variants,
         cases_were_named=bool(only or changes),
         label=label,
-        sources={c.name: read_sources(c.file, ref.file) for c in named if c.file},
+        sources={c.name: read_sources(c.file, ref.file) for c in named if c.file}
+        | {name: function_sources(function) for name, function in recipe.functions.items()},
     )
     return selection.quickened() if quick else selection
 
 
-def parse_candidates(texts: Sequence[str], entry: str | None = None) -> tuple[Contender, ...]:
-    """`entry` is what a plain FILE.py means, where the recipe's format says so."""
+def parse_candidates(
+    texts: Sequence[str] | Mapping[str, str], entry: str | None = None
+) -> tuple[Contender, ...]:
+    """`entry` is what a plain FILE.py means, where the recipe's format says so.
+
+    A mapping gives each its name.
+    """
+    if isinstance(texts, Mapping):
+        parsed = parse_candidates([*texts.values()], entry)
+        return tuple(replace(c, name=name) for name, c in zip(texts, parsed, strict=True))
     candidates: dict[str, Contender] = {}
     for text in (f"{text}:{entry}" if entry and text.endswith(".py") else text for text in texts):
         path, _, function = (text, "", "") if text.endswith(".cu") else text.rpartition(":")

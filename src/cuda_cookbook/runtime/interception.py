@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -77,6 +77,19 @@ def keep_compiling() -> None:
     if has_compiler():
         config = torch._dynamo.config
         config.recompile_limit = config.accumulated_recompile_limit = sys.maxsize
+
+
+@contextmanager
+def restoring_compile_limits() -> Iterator[None]:
+    """Undoes `keep_compiling`, also where Dynamo is first imported inside the block."""
+    names = ("recompile_limit", "accumulated_recompile_limit")
+    before = {name: getattr(torch._dynamo.config, name) for name in names if has_compiler()}
+    try:
+        yield
+    finally:
+        for name in names if has_compiler() else ():
+            config: Any = torch._dynamo.config
+            setattr(config, name, before.get(name, config._config[name].default))
 
 
 def intercepting(handler: Handler) -> AbstractContextManager[Any]:

@@ -172,8 +172,16 @@ class IsolatedChecker(AbstractContextManager):
     back outputs: the reference and the verdict stay in this process.
     """
 
-    def __init__(self, ref: RecipeRef, params: Params, device: str, timeout_s: float) -> None:
+    def __init__(
+        self,
+        ref: RecipeRef,
+        params: Params,
+        device: str,
+        timeout_s: float,
+        new_worker: type[Worker] = Worker,
+    ) -> None:
         self._setup, self._timeout_s = (ref, params, device), timeout_s
+        self._new_worker = new_worker
         self._worker: Worker | None = None
         self._loaded: list[Contender] = []
         self.fatal: WorkerFailed | None = None  # how the last check ended its worker, if it did
@@ -221,8 +229,10 @@ class IsolatedChecker(AbstractContextManager):
 
     def _worker_with(self, contender: Contender) -> Worker:
         if self._worker is None or not self._worker.is_open:
-            self._worker, self._loaded = Worker(), []
+            self._worker, self._loaded = self._new_worker(), []
             self._worker.host(Checker, *self._setup)
+            if contender.kind == "candidate":  # the judge's CUDA context starts beside the worker's
+                torch.zeros(1, device=self._setup[2])
             self._worker.result(PREPARATION_S)
         if contender not in self._loaded:
             limit_s = LOADING_FACTOR * self._timeout_s if contender.file else PREPARATION_S

@@ -23,6 +23,9 @@ from cuda_cookbook.runtime.interception import has_compiler
 from cuda_cookbook.runtime.private import writes_to
 
 _switches_lock = threading.RLock()  # PyTorch's switches are the whole process's
+_backends: Any = backends
+_GPU_SWITCHES = (_backends.cuda.matmul, _backends.cudnn.conv, _backends.cudnn.rnn)
+_CPU_SWITCHES = (_backends.mkldnn.matmul, _backends.mkldnn.conv, _backends.mkldnn.rnn)
 
 
 @dataclass(frozen=True)
@@ -121,24 +124,26 @@ def _plain_arithmetic(device: torch.device, tf32: bool) -> Iterator[ExitStack]:
 @contextmanager
 def allowing_tf32(allowed: bool) -> Iterator[None]:
     """Sets both generations of PyTorch's switches, which raises an error where they disagree."""
-    any_backend: Any = backends
-    gpu = (any_backend.cuda.matmul, any_backend.cudnn.conv, any_backend.cudnn.rnn)
-    cpu = (any_backend.mkldnn.matmul, any_backend.mkldnn.conv, any_backend.mkldnn.rnn)
-    with _switches_lock:
-        before = [(switch, switch.fp32_precision) for switch in (*gpu, *cpu)]
-        matmul, cudnn = "highest", True  # the old switches' values, if only the new were set
-        with suppress(RuntimeError):
-            matmul = torch.get_float32_matmul_precision()
-        with suppress(RuntimeError):
-            cudnn = backends.cudnn.allow_tf32
-        try:
-            torch.set_float32_matmul_precision("high" if allowed else "highest")
-            backends.cudnn.allow_tf32 = allowed
-            for switch, _ in before:
-                switch.fp32_precision = "tf32" if allowed and switch in gpu else "ieee"
-            yield
-        finally:
-            torch.set_float32_matmul_precision(matmul)
-            backends.cudnn.allow_tf32 = cudnn
-            for switch, precision in before:
-                switch.fp32_precision = precision
+    with _switches_lock, restoring_tf32():
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
+        backends.cudnn.allow_tf32 = allowed
+        for switch in (*_GPU_SWITCHES, *_CPU_SWITCHES):
+            switch.fp32_precision = "tf32" if allowed and switch in _GPU_SWITCHES else "ieee"
+        yield
+
+
+@contextmanager
+def restoring_tf32() -> Iterator[None]:
+    before = [(switch, switch.fp32_precision) for switch in (*_GPU_SWITCHES, *_CPU_SWITCHES)]
+    matmul, cudnn = "highest", True  # the old switches' values, if only the new were set
+    with suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        cudnn = backends.cudnn.allow_tf32
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
+        backends.cudnn.allow_tf32 = cudnn
+        for switch, precision in before:
+            switch.fp32_precision = precision

@@ -147,7 +147,8 @@ class Fuzzer:
     def run(self, states: Sequence[ContenderState]) -> None:
         """These contenders share a worker."""
         chosen = self._selection
-        with IsolatedChecker(chosen.ref, chosen.params, chosen.device, chosen.timeout_s) as checker:
+        setup = chosen.ref, chosen.params, chosen.device, chosen.timeout_s, chosen.new_worker
+        with IsolatedChecker(*setup) as checker:
             declared = {state: self._taken(state.contender, chosen.cases) for state in states}
             self._check(checker, declared, chosen.cases, "declared")
             eager = [state for state in states if not self._is_limited_baseline(state.contender)]

@@ -15,6 +15,8 @@ from cuda_cookbook.ops.registry import built_in_recipe
 
 
 def load_recipe(ref: RecipeRef) -> Recipe:
+    if ref.supplied:
+        return ref.supplied.recipe
     if ref.file and (problem := read_problem(ref.file, ref.problem_tolerance)):
         return problem
     return recipe_from_file(ref.file, ref.name) if ref.file else built_in_recipe(ref.name)
@@ -66,6 +68,8 @@ def load(recipe: Recipe, contender: Contender) -> Implementation:
     torch.backends.cudnn.allow_tf32 = "tf32" in precisions
     if contender.kind == "variant" and recipe.kernels:
         return in_role(recipe, recipe.kernels.bind(variant_of(recipe, contender)))
+    if contender.function and contender.file is None:
+        return in_role(recipe, _declining(recipe.functions[contender.function], {}))
     if contender.file is None:
         return in_role(recipe, baseline_of(recipe, contender).run)
     if contender.function:
@@ -86,6 +90,10 @@ def _python_candidate(
     if not callable(function):
         raise CookbookError(f"{file.name} has no function named {name!r}")
 
+    return _declining(function, keywords)
+
+
+def _declining(function: Implementation, keywords: dict[str, int | str]) -> Implementation:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs, **keywords)

@@ -164,7 +164,10 @@ def _fault_on(recipe: Recipe, case: Case) -> str | None:
 def _seed_torch(seed: int) -> None:
     import torch
 
-    torch.manual_seed(seed)
+    # `torch.manual_seed` takes a millisecond over the devices that are not there.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(seed)
 
 
 def _seeding_torch(inputs: Callable[[Case, Draw], Any]) -> Callable[[Case, Draw], Any]:

@@ -94,7 +94,10 @@ def _check_candidates(selection: Selection, entries: Entries) -> None:
     candidates = tuple(c for c in selection.contenders if c.kind == "candidate" and c in waiting)
     if not candidates:
         return
-    checked = fuzz(replace(selection, subjects=candidates), depth=Depth.VALUES, fail_fast=True)
+    is_brief = selection.quick or not selection.isolated
+    checked = fuzz(
+        replace(selection, subjects=candidates, quick=is_brief), depth=Depth.VALUES, fail_fast=True
+    )
     for candidate, receipt in zip(candidates, checked.receipts, strict=True):
         failures = [prefaced(found.check, f"on {found.case.name}: ") for found in receipt.failures]
         failures += [failed(receipt.error)] if receipt.error else []

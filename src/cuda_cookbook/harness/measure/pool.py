@@ -52,7 +52,8 @@ class WorkerPool(AbstractContextManager):
 
     @property
     def size(self) -> int:
-        return sum(worker.is_open for worker in self._workers.values())
+        """In processes."""
+        return self.selection.isolated * sum(worker.is_open for worker in self._workers.values())
 
     def begin(self, case: Case, contenders: Sequence[Contender]) -> None:
         """Starts whichever workers these contenders lack, all at once."""
@@ -61,8 +62,8 @@ class WorkerPool(AbstractContextManager):
         slots = [(group, process) for group in groups for process in self.processes]
         vacant = [s for s in slots if s not in self._workers or not self._workers[s].is_open]
         for vacancy in vacant:
-            worker = self._workers[vacancy] = Worker()
-            worker.host(Sampler, ref, params, device)
+            worker = self._workers[vacancy] = self.selection.new_worker()
+            worker.host(Sampler, ref, params, device, self.selection.isolated)
         workers = [self._workers[place] for place in slots]
         try:
             for vacancy in vacant:

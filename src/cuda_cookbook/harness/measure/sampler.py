@@ -47,8 +47,9 @@ MALLOC_LIMITS_BYTES = {M_TRIM_THRESHOLD: 2**31 - 1, M_MMAP_THRESHOLD: 32 << 20}
 
 
 class Sampler:
-    def __init__(self, ref: RecipeRef, params: Params, device: str) -> None:
-        self._recipe = load_recipe(ref)
+    def __init__(self, ref: RecipeRef, params: Params, device: str, isolated: bool = True) -> None:
+        """In the caller's process, it changes nothing that cannot be put back."""
+        self._recipe, self._isolated = load_recipe(ref), isolated
         self._seed, self._is_cold = params.seed, params.bench.cache == "cold"
         self._device = torch.device(device)
         self._implementations: dict[Contender, Implementation] = {}
@@ -60,7 +61,8 @@ class Sampler:
         else:
             torch.set_num_threads(1)  # a pool of threads mostly times the machine's other load
         self._unseen = Random(f"untimed {params.seed}")
-        keep_freed_pages()
+        if isolated:
+            keep_freed_pages()
         self._tamper_check = TamperCheck()
 
     def begin(self, case: Case) -> None:
@@ -74,7 +76,7 @@ class Sampler:
         ] = {}  # the input tensors that its first call changed
         # Checked outputs are never freed, or the next `torch.empty` could hold a right answer.
         self._pinned: list[object] = []
-        if has_compiler():  # or the cases before would decide how this one is compiled
+        if self._isolated and has_compiler():  # or earlier cases would decide how it is compiled
             torch.compiler.reset()
         give_back_spare(self._device)
 

@@ -92,7 +92,9 @@ class Worker(AbstractContextManager):
                 self._channel.close()
                 self._mailbox.close()
 
-    def _send(self, function: object, arguments: tuple[object, ...], *, is_host: bool) -> None:
+    def _send(
+        self, function: Callable[..., object], arguments: tuple[object, ...], *, is_host: bool
+    ) -> None:
         self._busy_since = time.monotonic()
         if self._is_paused:
             self._is_paused = False

@@ -16,6 +16,7 @@ from cuda_cookbook.core.variant import Unit, freeze
 from cuda_cookbook.results.receipts.common import Hashes, Value
 from cuda_cookbook.results.receipts.digest import digest, token_digest
 from cuda_cookbook.results.receipts.python_digest import file_digest, function_digest
+from cuda_cookbook.results.receipts.sources import function_sources
 
 # The keys of params.yaml that each kind reads.
 SETTINGS = {
@@ -95,6 +96,9 @@ def _sources(
     if contender.kind == "baseline":
         baseline = baseline_of(recipe, contender)
         return [function_digest(baseline.run), baseline.on_host]
+    if contender.function and not contender.file:
+        function = recipe.functions[contender.function]
+        return [function_digest(function), function_sources(function)]
     if contender.file and contender.file.suffix == ".py":
         return [file_digest(contender.file), contender.function, dict(contender.overrides)]
     if contender.file and capability:

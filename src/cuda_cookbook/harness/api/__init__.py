@@ -1,0 +1,1 @@
+"""`cc.check` and `cc.bench`: the harness, for a script, a test or a notebook."""

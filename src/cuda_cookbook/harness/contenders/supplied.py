@@ -1,0 +1,48 @@
+"""A recipe and candidates that a caller holds as objects, where the command line names files."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cuda_cookbook.core import declaration as public
+from cuda_cookbook.core.contender import RecipeRef
+from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.recipe import Implementation, Recipe
+from cuda_cookbook.harness.contenders.load import load_recipe
+from cuda_cookbook.harness.contenders.user_code import complete
+
+
+@dataclass(frozen=True, eq=False)
+class Supplied:
+    source: public.Recipe | RecipeRef
+    functions: Mapping[str, Implementation]  # the candidates, by name
+    caller: Path  # the file that errors are placed in
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        if isinstance(self.source, RecipeRef):
+            return replace(load_recipe(self.source), functions=self.functions)
+        return replace(complete(self.source, self.caller), functions=self.functions)
+
+    @cached_property
+    def pickled(self) -> bytes:
+        """Closures and lambdas too, which `pickle` alone refuses."""
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps((self.source, self.functions, self.caller))
+        except Exception as error:
+            raise CookbookError(
+                f"isolate=True must copy the functions to another process, and cannot: {error}. "
+                "Import them from a module, or leave it out."
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.pickled,)
+
+
+def _unpickled(pickled: bytes) -> Supplied:
+    return Supplied(*pickle.loads(pickled))
