@@ -60,12 +60,12 @@ def test_a_kernel_sees_views_absent_tensors_scalars_and_its_config(echo, out):
 def test_a_prepared_launch_keeps_its_layout_and_takes_new_addresses(echo, out):
     relaunch = echo.prepare([None, torch.zeros(3, 4).T], [torch.empty_like(out), None], [0.5])
     x = torch.full((3, 4), 9.0).T
-    relaunch(x.data_ptr(), out.data_ptr())
+    relaunch([x.data_ptr(), out.data_ptr()])
     assert out.tolist() == [0, 2, 4, 4, 9, 0.5, 7]
     with pytest.raises(struct.error):
-        relaunch(out.data_ptr())
+        relaunch([out.data_ptr()])
     with pytest.raises(CookbookError, match="no scalar was given"):
-        echo.prepare([], [out])(out.data_ptr())
+        echo.prepare([], [out])([out.data_ptr()])
 
 
 def test_a_loaded_unit_never_touches_its_files_again(echo, echo_unit):
@@ -139,7 +139,7 @@ def test_a_launch_joins_the_callers_stream_and_graph(count_up):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         count_up([], [counted[0]])
-        relaunch(counted[1].data_ptr())
+        relaunch([counted[1].data_ptr()])
     assert not counted.any()
     graph.replay()
     assert counted.tolist() == [list(range(8))] * 2
@@ -199,6 +199,6 @@ def test_a_launch_leaves_a_thread_without_a_context_as_it_was(count_up):
     counted = torch.zeros(8, dtype=torch.int32, device="cuda")
     relaunch = count_up.prepare([], [counted])
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(relaunch, counted.data_ptr()).result()
+        thread.submit(relaunch, [counted.data_ptr()]).result()
         assert thread.submit(current_context).result() is None
     assert counted.tolist() == list(range(8))

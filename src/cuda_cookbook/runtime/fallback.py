@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from functools import partial
 from threading import local
 
 import torch
@@ -16,6 +17,7 @@ from cuda_cookbook.runtime.private import is_in_backward
 class _Mode(local):
     def __init__(self) -> None:
         self.strict = False
+        self.watch = partial(vars(self).__getitem__, "strict")
 
 
 _mode = _Mode()
@@ -43,6 +45,12 @@ def strictness(enabled: bool) -> AbstractContextManager[None]:
     return _Strictness(enabled)
 
 
+def swap_strict(enabled: bool) -> bool:
+    """Returns what to swap back. For a backward pass, where even a `with` block shows."""
+    previous, _mode.strict = _mode.strict, enabled
+    return previous
+
+
 def strict() -> AbstractContextManager[None]:
     """Inside this block, an op raises where it would have called PyTorch."""
     return _Strictness(True)
@@ -54,8 +62,7 @@ def is_strict() -> bool:
 
 def watch_strict() -> Callable[[], bool]:
     """This thread's `is_strict`, for a backward pass, which autograd runs on another thread."""
-    state = vars(_mode)
-    return lambda: state["strict"]
+    return _mode.watch
 
 
 def insists_on(call: Hashable) -> bool:

@@ -1,7 +1,7 @@
 """Loads a unit's library and launches it on torch's current stream."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from struct import Struct
@@ -44,7 +44,7 @@ class Kernel:
 
     def prepare(
         self, inputs: Tensors, outputs: Tensors, scalars: Sequence[float] = ()
-    ) -> Callable[..., None]:
+    ) -> Callable[[Iterable[int]], None]:
         """This launch, to be repeated on tensors of the same dtypes, sizes, strides and device.
 
         The result takes the `data_ptr()` of each tensor that is not None, and checks nothing.
@@ -57,7 +57,7 @@ class Kernel:
         pack = Struct(f"{sum(tensor is not None for tensor in (*inputs, *outputs))}P").pack
         run, title = _relaunch_function(), self._title
 
-        def relaunch(*addresses: int) -> None:
+        def relaunch(addresses: Iterable[int]) -> None:
             if failure := run(prepared, pack(*addresses)):
                 raise CookbookError(f"{title} failed: {failure.decode()}")
 

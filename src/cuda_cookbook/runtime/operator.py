@@ -10,7 +10,7 @@ from torch import Tensor
 from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.runtime.dispatch import Dispatcher, Explanation, LaunchDispatcher
-from cuda_cookbook.runtime.fallback import before_fallback, strictness, watch_strict
+from cuda_cookbook.runtime.fallback import before_fallback, swap_strict, watch_strict
 from cuda_cookbook.runtime.private import apply_of, flop_formulas, schema_of, script_as
 from cuda_cookbook.runtime.tensors import is_on_gpu
 
@@ -129,8 +129,11 @@ class Operator:
                 self.save(ctx, inputs, output)
 
         def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-            with strictness(ctx.is_strict()):
+            previous = swap_strict(ctx.is_strict())
+            try:
                 gradients = formula(ctx, *upstream)
+            finally:
+                swap_strict(previous)
             return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
         def forward(ctx: Any, *arguments: Any) -> Any:

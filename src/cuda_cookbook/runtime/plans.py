@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from cuda_cookbook.runtime.kernel import PORTABLE_VARIABLE, Kernel, Tensors
 from cuda_cookbook.runtime.private import (
@@ -23,7 +24,6 @@ Run = Callable[..., None]
 
 # Decoding meets a new length at every step, so a table must not grow for ever.
 MOST_PLANS = 4096
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _PLAIN_OPTIONS = {bool, int, float, str, tuple, torch.Size, torch.dtype, np.float64, type(None)}
 _address = Tensor.data_ptr
 
@@ -39,7 +39,7 @@ def kind_of(arguments: tuple[Any, ...], tensor_count: int, settings: Hashable) -
         ENVIRONMENT.get(PORTABLE_VARIABLE),
     )
     for x in arguments[:tensor_count]:
-        if type(x) in _PLAIN_TENSORS:
+        if type(x) is Tensor or type(x) is Parameter:
             try:
                 address, shape = x.data_ptr(), x.shape
             except RuntimeError:  # sparse, nested or batched
@@ -80,7 +80,7 @@ def replaying(kernel: Kernel, launch: Callable[..., Any], order: Sequence[int]) 
             relaunch, empty, layouts, launched, results = replay
             for layout in layouts:
                 arguments += (empty(*layout),)
-            relaunch(*map(_address, launched(arguments)))
+            relaunch(map(_address, launched(arguments)))
             return results(arguments)
         calls += 1
         if calls != 2:
@@ -90,7 +90,7 @@ def replaying(kernel: Kernel, launch: Callable[..., Any], order: Sequence[int]) 
         def run(inputs: Tensors, outputs: Tensors, scalars: Sequence[float] = ()) -> None:
             tensors = [tensor for tensor in (*inputs, *outputs) if tensor is not None]
             relaunch = kernel.prepare(inputs, outputs, scalars)
-            relaunch(*map(_address, tensors))
+            relaunch(map(_address, tensors))
             runs.append((relaunch, tensors))
 
         returned = launch(run, *arguments)

@@ -84,8 +84,8 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *tensors, ctx.scale, ctx.causal, _ = inputs
-    ctx.save_for_backward(*output, *tensors)
+    ctx.options = inputs[4:6]  # the scale, and whether it is causal
+    ctx.save_for_backward(*output, *inputs[:4])
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
@@ -93,7 +93,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if grad_out is None:
         return ()
-    return tuple(BACKWARD.run(grad_out, *ctx.saved_tensors, ctx.scale, ctx.causal))
+    return tuple(BACKWARD.run(grad_out, *ctx.saved_tensors, *ctx.options))
 
 
 ATTENTION = Operator(
