@@ -226,3 +226,56 @@ def test_a_masked_row_of_nan_leaves_the_other_rows_checked(judging):
 
     failure = judging(masked, (8, 64))
     assert not failure(masked) and failure(lambda x: 1.01 * masked(x))
+
+
+def test_a_random_reference_is_refused_since_it_would_excuse_anything(judging):
+    with pytest.raises(CookbookError, match="draws random numbers"):
+        judging(functional.dropout, (32, 64))(torch.zeros_like)
+
+
+def test_a_kernel_may_be_more_exact_than_a_reference_with_fp32_steps(judging):
+    def rotated(x, dtype=torch.float32):
+        positions, pairs = (torch.arange(n, device=x.device).to(dtype) for n in x.shape)
+        return x * (positions[:, None] * 1e4 ** (-pairs / 32)).cos().to(x.dtype)
+
+    failure = judging(rotated, (1024, 32))
+    assert failure(partial(rotated, dtype=torch.float64)) is None
+    assert failure(lambda x: rotated(x) * 1.001)
+
+
+def test_pytorchs_own_op_passes_where_it_is_the_reference_but_a_formula_need_not(judging):
+    def layer_norm(x, weight):  # on a CPU, it adds the weight's gradient up in bf16
+        return functional.layer_norm(x.view(-1, 256), weight.shape, weight)
+
+    def naive_softmax(x):
+        return x.exp() / x.exp().sum(-1, keepdim=True)
+
+    assert judging(layer_norm, (512, 256), (256,), dtype="bf16", backward=True)(layer_norm) is None
+    assert judging(naive_softmax, (32, 64), values="outlier")(naive_softmax)
+
+
+def test_probabilities_that_underflow_fp32_tie(judging):
+    def route(x):
+        return x.softmax(-1).topk(8).indices
+
+    failure = judging(route, (64, 64), values="huge")
+    assert failure(route) is None
+    assert failure(lambda x: route(x).flip(-1))
+
+
+def test_a_scale_may_be_fp32_and_another_dtype_gets_advice(judging):
+    def quantise(x):
+        scale = x.abs().amax(-1, keepdim=True) / 127
+        return (x / scale).round().to(torch.int8), scale
+
+    assert judging(quantise, (32, 64), dtype="bf16")(lambda x: quantise(x.float())) is None
+    assert "`yardstick`" in judging(torch.exp, (32, 64), dtype="bf16")(lambda x: x.float().exp())
+
+
+def test_tiny_weights_do_not_make_an_fp16_gradient_underflow(judging):
+    def llama_norm(x, weight):
+        wide = x.float()
+        return weight * (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype)
+
+    failure = judging(llama_norm, (32, 256), (256,), dtype="fp16", values="tiny", backward=True)
+    assert failure(llama_norm) is None

@@ -77,3 +77,25 @@ def test_torchs_own_random_functions_follow_the_seed(declare):
     recipe = declare(inputs="lambda case, draw: (torch.randperm(99),)")
     first, again, other = (draw_arguments(recipe, recipe.cases[0], s, "cpu") for s in (1, 1, 2))
     assert torch.equal(*first.args, *again.args) and not torch.equal(*first.args, *other.args)
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [("lambda x: exit(0)", r"mine.py:\d: called sys.exit"), ("torch.add", "mine.py: TypeError")],
+)
+def test_a_reference_that_fails_is_named_with_its_file(declare, reference, message):
+    with pytest.raises(CookbookError, match=f"`reference` failed: {message}"):
+        declare(reference=reference).reference(torch.ones(1))
+
+
+def test_numpy_and_python_draw_the_same_inputs_from_the_same_seed(declare):
+    shift = "__import__('numpy').random.rand() + __import__('random').random()"
+    recipe = declare(inputs=f"lambda case, draw: (draw((2, 3), dtype='fp32') * 0 + {shift},)")
+    a, b, c = (draw_arguments(recipe, recipe.cases[0], seed, "cpu").args[0] for seed in (1, 1, 2))
+    assert torch.equal(a, b) and not torch.equal(a, c)
+
+
+def test_a_utf16_file_is_told_to_become_utf8(tmp_path):
+    (file := tmp_path / "mine.py").write_text("import torch\n", encoding="utf-16")
+    with pytest.raises(CookbookError, match=r"mine.py: .*save it as UTF-8"):
+        recipe_from_file(file)

@@ -250,3 +250,16 @@ def test_its_starter_passes_a_quick_check_at_another_size(folder):
     (receipt,) = read_receipts(Path("out.json"))
     assert [result.case.config["rows"] for result in receipt.cases] == [5]
     assert list(receipt.sources) == ["mine.py", "task.yml", "reference.py", "task.py"]
+
+
+@pytest.mark.parametrize("drawn", ["{}.normal_(0, 2, generator=gen)", "torch.randn_like({})"])
+def test_every_way_to_draw_normal_values_gets_the_harder_ones(folder, write, first_failure, drawn):
+    problem = folder("return x.softmax(-1)")
+    file, plain = (
+        problem / "reference.py",
+        'torch.randn(rows, widths[0], device="cuda", generator=gen)',
+    )
+    other = drawn.format('torch.empty(rows, widths[0], device="cuda")')
+    file.write_text(file.read_text().replace(plain, f"{other}; torch.randn(8)"))
+    naive = "def custom_kernel(data): return data[0].exp() / data[0].exp().sum(-1, keepdim=True)"
+    assert "nan" in first_failure(problem, write("naive.py", naive))

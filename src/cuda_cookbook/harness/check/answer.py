@@ -4,17 +4,21 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.recipe import Arguments, Case, Recipe
+from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Lazy, Recipe
 from cuda_cookbook.harness.check.formula import Run, run_formula
 from cuda_cookbook.harness.check.outputs import Outputs, describe_outputs, in_role
+from cuda_cookbook.harness.check.reference_kind import OpCounter, refusing_randomness
 from cuda_cookbook.harness.check.tensors import Tensors, as_real, is_fp8, map_tensors, tensors_in
 from cuda_cookbook.harness.check.ties import NEAR, Ranking, Watcher
+from cuda_cookbook.harness.formats.problem import ProblemRecipe
+from cuda_cookbook.harness.formats.redirection import computing_in
 from cuda_cookbook.harness.workers.failure import is_out_of_memory
 from cuda_cookbook.runtime.interception import intercepting
 
@@ -23,6 +27,7 @@ RUNNING_SUM_ERROR = 0.25
 MOST_TERMS = 1 << 20
 FEWEST_ROUNDINGS = 2.0
 TIE_FACTOR = 4.0
+UNDERFLOW = torch.finfo(torch.float32).smallest_normal  # smaller keys all tie at zero
 NOISE_SEED = 0x9E37_79B9  # no likely seed of the inputs, whose values the noise must not follow
 TF32_MASK = -(1 << 13)
 
@@ -76,9 +81,16 @@ class Answer:
         self._recipe, self.arguments = recipe, arguments
         self._tf32 = recipe.precision is not None and recipe.precision(case) == "tf32"
         self._reference = in_role(recipe, recipe.reference)
+        self.is_users = not (
+            isinstance(recipe.reference, Lazy) or isinstance(recipe, ProblemRecipe)
+        )
         watcher = Watcher()
+        run_wide = partial(run_formula, self._reference, arguments, torch.float64)
+        if self.is_users and not (recipe.check or recipe.tolerance):
+            run_wide = partial(refusing_randomness, run_wide, tensors_in(arguments)[0].device)
         with nullcontext() if recipe.exact else intercepting(watcher):
-            wide = run_formula(self._reference, arguments, torch.float64)
+            wide = run_wide()
+        self._may_lose_digits = self.is_users and watcher.makes_fp32 and not watcher.jumps
         yardstick = self._run_yardstick()
         self.outputs: Outputs = describe_outputs(
             recipe, arguments, wide, yardstick if recipe.yardstick else None
@@ -148,8 +160,30 @@ class Answer:
 
     def as_written(self) -> Tensors | None:
         """What the reference gives in the inputs' own types, if it runs in them."""
+        return self._if_it_runs(self._recipe.reference, None)
+
+    @cached_property
+    def by_pytorchs_op(self) -> Tensors | None:
+        """The same, if the reference is a single one of PyTorch's ops."""
+        if not self.is_users or self._recipe.exact or self._recipe.tolerance is not None:
+            return None
+        counter = OpCounter()
+        results = self._if_it_runs(counter.around(self._recipe.reference), None)
+        return results if counter.ops == 1 else None
+
+    def without_fp32_steps(self) -> Tensors | None:
+        """What a reference that calls `.float()`, or makes fp32 tensors, would give in float64."""
+
+        def widened(*args: Any, **kwargs: Any) -> Any:
+            with computing_in(torch.float64):
+                return self._recipe.reference(*args, **kwargs)
+
+        return self._if_it_runs(widened, torch.float64) if self._may_lose_digits else None
+
+    def _if_it_runs(self, forward: Implementation, dtype: torch.dtype | None) -> Tensors | None:
         try:
-            return self._results(None)
+            run = run_formula(in_role(self._recipe, forward), self.arguments, dtype)
+            return tuple(map(as_real, self.outputs.results(run)))
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -157,14 +191,14 @@ class Answer:
 
     def _results(
         self,
-        dtype: torch.dtype | None,
+        dtype: torch.dtype,
         arguments: Arguments | None = None,
         watcher: Watcher | None = None,
     ) -> Tensors:
         with intercepting(watcher) if watcher else nullcontext():
             run = run_formula(self._reference, arguments or self.arguments, dtype)
             pairs = zip(map(as_real, self.outputs.results(run)), self.dtypes, strict=True)
-            return tuple(got.to(own) if dtype and is_fp8(own) else got for got, own in pairs)
+            return tuple(got.to(own) if is_fp8(own) else got for got, own in pairs)
 
     def _run_yardstick(self) -> Run:
         recipe, arguments, tf32 = self._recipe, self.arguments, self._tf32
@@ -196,7 +230,7 @@ class Answer:
             for sign in (1, -1)
         )
         rankings = [
-            replace(ranking, margin=margins[step].reshape(ranking.keys.shape))
+            replace(ranking, margin=margins[step].reshape(ranking.keys.shape) + UNDERFLOW)
             for step, ranking in exact.rankings.items()
         ]
         self.targets = [

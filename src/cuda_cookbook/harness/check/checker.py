@@ -11,7 +11,7 @@ import torch
 from cuda_cookbook.core.contender import Contender, RecipeRef
 from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.params import Params
-from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Recipe
+from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Lazy, Recipe
 from cuda_cookbook.harness.check.expected import DecidesNothing, Expected
 from cuda_cookbook.harness.check.generate import SHORT_SOAK, SOAK
 from cuda_cookbook.harness.check.inputs import draw_arguments
@@ -131,6 +131,8 @@ class Checker:
         if problem.is_extreme:
             problem.expected()  # raises if the case decides nothing
         if observation.fault:
+            if not isinstance(self._recipe.reference, Lazy):
+                _blame_the_recipe_first(problem)
             return failed(observation.fault)
         checks: list[Check] = []
         for draw, calls in observation.results.items():
@@ -151,6 +153,15 @@ class Checker:
 
     def check(self, contender: Contender, case: Case) -> Check:
         return self.judge(contender, case, self.observe(contender, case))
+
+
+def _blame_the_recipe_first(problem: Problem) -> None:
+    """Raises if the reference does not take these arguments either."""
+    try:
+        problem.expected()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
 
 
 def _through_host(implementation: Implementation, device: str) -> Implementation:
@@ -210,7 +221,9 @@ class IsolatedChecker(AbstractContextManager):
                 return failed(str(error))
             if is_out_of_memory(error):
                 return Skip(case=case.name, reason="it does not fit in memory")
-            cause = describe_error(error, None)
+            cause, file = describe_error(error, None), self._setup[0].file
+            if file and ".py" not in cause:
+                cause = f"{file.name}: {cause}"
             raise CookbookError(f"the case {case.name} cannot be checked: {cause}") from error
 
     def _check_candidate(self, worker: Worker, contender: Contender, case: Case) -> Check:

@@ -120,6 +120,7 @@ class Expected:
         yield evidence.bounds(fixed)
         evidence.add_other_orders(self.answer)
         evidence.add_rounded_steps()
+        evidence.add_references_error()
         yield evidence.bounds(fixed)
         draws, device = self._draws_to_see(), targets[0].reference.device
         for draw in range(1, draws):

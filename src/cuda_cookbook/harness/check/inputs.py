@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.recipe import Arguments, Case, Draw, Recipe
+from cuda_cookbook.core.recipe import Arguments, Case, Recipe
 from cuda_cookbook.harness.check.gradients import UPSTREAM, differentiated, has_gradient
 from cuda_cookbook.harness.check.outputs import Outputs, blank_outputs
 from cuda_cookbook.harness.check.tensors import (
@@ -44,7 +44,9 @@ class SeededDraw:
     count: int = 0
 
     def __call__(self, *shape: int, dtype: torch.dtype | str) -> Tensor:
-        values = torch.randn(shape, generator=self.generator, device=self.device, dtype=DRAWN)
+        values = torch.randn(
+            *shape or [()], generator=self.generator, device=self.device, dtype=DRAWN
+        )
         return _laid_out(self.hardened(values, dtype_of(dtype)), self.case.layout)
 
     def hardened(self, normal: Tensor, dtype: torch.dtype) -> Tensor:
@@ -85,7 +87,7 @@ def looks_normal(tensor: Tensor) -> bool:
     return bool(is_centred & (values.abs().max() > NORMAL_PEAK_DEVIATIONS * deviation))
 
 
-def _with_upstream(recipe: Recipe, arguments: Arguments, draw: Draw) -> Arguments:
+def _with_upstream(recipe: Recipe, arguments: Arguments, draw: SeededDraw) -> Arguments:
     """Draws the outputs' gradients. All inputs need one, unless the recipe has marked some."""
     if not differentiated(arguments):
         arguments = replace_tensors(
@@ -95,6 +97,9 @@ def _with_upstream(recipe: Recipe, arguments: Arguments, draw: Draw) -> Argument
     if key not in _forward_outputs:
         _forward_outputs[key] = blank_outputs(replace(recipe, backward=False), arguments)
     layouts = _forward_outputs[key].layouts
+    if draw.case.values == "tiny" and any(dtype == torch.float16 for _, dtype in layouts):
+        # Times a tiny weight they would underflow, which training prevents by scaling the loss.
+        draw = replace(draw, case=replace(draw.case, values="randn"))
     upstream = [draw(*shape, dtype=dtype) for shape, dtype in layouts if has_gradient(dtype)]
     if not (upstream and differentiated(arguments)):
         raise CookbookError("`backward=True` needs a floating-point input and output")

@@ -8,28 +8,27 @@ import torch
 from torch import Tensor
 
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.recipe import Lazy
 from cuda_cookbook.harness.check.alike import Piece, pieces
 from cuda_cookbook.harness.check.answer import Target
 from cuda_cookbook.harness.check.expected import Expected
-from cuda_cookbook.harness.check.gradients import UPSTREAM
+from cuda_cookbook.harness.check.gradients import UPSTREAM, has_gradient
+from cuda_cookbook.harness.check.outputs import is_quantised
 from cuda_cookbook.harness.check.tensors import (
     Tensors,
     as_real,
     as_tuple,
     have_same_bits,
-    is_fp8,
     map_tensors,
     tensors_in,
 )
 from cuda_cookbook.harness.check.tolerance import Bound
-from cuda_cookbook.harness.formats.problem import ProblemRecipe
 from cuda_cookbook.results.receipts.common import Check
 from cuda_cookbook.runtime.interception import is_contiguous
 
 expect = Expected
 
 MAY_IT_CHANGE = "; if it is meant to, name that argument in the recipe's `mutates`"
+IS_ITS_DTYPE_MEANT = "; if that is meant, give the recipe a `yardstick` that returns it"
 
 
 def judge(
@@ -46,9 +45,8 @@ def judge(
     form, inputs = expected.answer.outputs, tensors_in(expected.arguments)
     changed = {i: new for i, new in changed.items() if not have_same_bits(new, inputs[i])}
     if stray := changed.keys() - form.places.keys() - form.scratch:
-        is_users = not isinstance(expected.recipe.reference, Lazy)
-        is_users &= not isinstance(expected.recipe, ProblemRecipe)
-        return failed(f"changed input tensor {min(stray)}{MAY_IT_CHANGE * is_users}")
+        advice = MAY_IT_CHANGE * expected.answer.is_users
+        return failed(f"changed input tensor {min(stray)}{advice}")
     required = {i for i in form.required if not is_baseline or form.places[i] >= len(form.layouts)}
     left = {i: changed.get(i, inputs[i]) for i in form.places if i in changed or i in required}
     outputs = as_tuple(output) if form.layouts else ()
@@ -117,8 +115,10 @@ def _in_its_own_dtypes(expected: Expected, outputs: Tensors) -> Expected:
     answer, dtypes = expected.answer, tuple(as_real(output).dtype for output in outputs)
     if dtypes == answer.dtypes[: len(dtypes)] or expected.recipe.yardstick:
         return expected
+    has_scales = any(map(is_quantised, outputs))
     for dtype, due, native in zip(dtypes, answer.dtypes, answer.native_dtypes, strict=False):
-        is_usual = dtype == answer.outputs.usual_dtype and due.is_floating_point and not is_fp8(due)
+        is_scale = has_scales and dtype == torch.float32 and due.itemsize == 2
+        is_usual = (dtype == answer.outputs.usual_dtype or is_scale) and has_gradient(due)
         if dtype != due and not (is_usual or (dtype == native and dtype != torch.float64)):
             return expected
     return expected.in_dtypes(dtypes)
@@ -158,7 +158,10 @@ def _misshapen(name: str, output: Tensor, target: Target) -> str | None:
 def _judge_tensor(name: str, output: Tensor, expected: Expected, place: int) -> Check:
     target, output = expected.answer.targets[place], as_real(output)
     if fault := _misshapen(name, output, target):
-        return failed(fault)
+        is_open = expected.answer.is_users and not expected.recipe.yardstick
+        return failed(
+            fault + IS_ITS_DTYPE_MEANT * (is_open and output.shape == target.reference.shape)
+        )
     if output.numel() == 0:
         return Check(passed=True, max_error=0, share_of_tolerance=0)
     if target.ranking:
@@ -171,6 +174,10 @@ def _judge_tensor(name: str, output: Tensor, expected: Expected, place: int) -> 
         max_error, max_share = torch.stack(peaks).amax(0).tolist()
         if max_share <= 1 or math.isinf(max_error):
             break
+    # Where PyTorch's own op is the reference, to give its very bits is no fault.
+    twin = expected.answer.by_pytorchs_op if max_share > 1 else None
+    if twin and have_same_bits(output, twin[place].contiguous()):
+        return Check(passed=True, max_error=_figure(max_error))
     return Check(
         passed=max_share <= 1,
         max_error=_figure(max_error),

@@ -50,7 +50,7 @@ def blank_outputs(recipe: Recipe, arguments: Arguments) -> Outputs:
     run, yardstick = run_formula(reference, blank, torch.float32), None
     if recipe.yardstick:
         yardstick = run_formula(in_role(recipe, recipe.yardstick), blank, role="yardstick")
-    elif any(map(_is_quantised, run.returned)):  # only float64 shows whether a scale is made fp32
+    elif any(map(is_quantised, run.returned)):  # only float64 shows whether a scale is made fp32
         run = run_formula(reference, blank, torch.float64)
     return describe_outputs(recipe, blank, run, yardstick)
 
@@ -66,7 +66,7 @@ def describe_outputs(
     if yardstick:
         dtypes = [output.dtype for output in yardstick.returned]
     else:
-        has_scales = any(map(_is_quantised, returned))
+        has_scales = any(map(is_quantised, returned))
         dtypes = [_default_dtype(output, usual, has_scales) for output in returned]
         if recipe.backward:
             leaves = differentiated(arguments)
@@ -105,7 +105,7 @@ def describe_outputs(
     )
 
 
-def _is_quantised(output: Tensor) -> bool:
+def is_quantised(output: Tensor) -> bool:
     return output.itemsize == 1 and output.dtype != torch.bool
 
 

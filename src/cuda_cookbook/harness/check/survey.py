@@ -21,7 +21,7 @@ class _BlankDraw:
     drawn: list[Tensor] = field(default_factory=list)
 
     def __call__(self, *shape: int, dtype: torch.dtype | str) -> Tensor:
-        self.drawn.append(torch.empty(shape, dtype=dtype_of(dtype), device=self.device))
+        self.drawn.append(torch.empty(*shape or [()], dtype=dtype_of(dtype), device=self.device))
         return self.drawn[-1]
 
 

@@ -61,6 +61,8 @@ class Watcher:
     pushes: Sequence[Tensor] = ()  # added to what goes into each step
     longest_sum: int = 1
     longest_product: int = 0  # the sum inside a matrix product
+    makes_fp32: bool = False
+    jumps: bool = False  # has a step, other than to pick an extreme
     found: set[Step] = field(default_factory=set)
     kept: list[Tensor] = field(default_factory=list)  # what went into each step
     fp8_steps: set[int] = field(default_factory=set)
@@ -75,6 +77,7 @@ class Watcher:
         step = _step(op, name, args[position] if len(args) > position else None, target, kwargs)
         if step is None:
             result = op(*args, **kwargs)
+            self.makes_fp32 |= getattr(result, "dtype", None) == torch.float32
             terms = _terms(name, args, result)
             self.longest_sum = max(self.longest_sum, terms)
             if PRODUCTS.fullmatch(name) or "convolution" in name or "attention" in name:
@@ -83,6 +86,7 @@ class Watcher:
 
         number, value = self._count, args[position]
         self._count += 1
+        self.jumps |= step != "choice"
         if self.keeps:
             self.kept.append(value.clone())
         if target and is_fp8(target):

@@ -28,6 +28,7 @@ ROUNDING_DEVIATION = 0.5  # of a rounding error, as a share of the largest
 SUM_DRIFT = 0.8  # roundings of a running sum of like-signed terms, times √n
 MOST_EXTREME_DRIFT = 2.0**-11  # near-equal terms round the same way, so their error grows with n
 TERMS_PER_TRUNCATION = 64  # tensor cores truncate their sums, and lose a rounding in this many
+MOST_REFERENCE_ERROR = 2.0**-7  # of the largest element: more than that is no rounding
 REDUCTION_SHRINKS = 8  # an output this much smaller than the inputs is taken for their sum
 
 
@@ -125,6 +126,14 @@ class Evidence:
             for record, result in zip(self._records, run() or (), strict=False):
                 error = record.note(record.target, result, weight)
                 record.error = max(record.error, lifts_cap * error)
+
+    def add_references_error(self) -> None:
+        """A reference errs in its fp32 steps, and a yardstick that shares them does not show it."""
+        for record, result in zip(
+            self._records, self._answer.without_fp32_steps() or (), strict=False
+        ):
+            if record.note(record.target, result) <= MOST_REFERENCE_ERROR * record.largest:
+                record.error = max(record.error, record.note(record.target, result, CLASS_MARGIN))
 
     def bounds(self, fixed: Bound) -> list[Bound]:
         return [self._bound(record, fixed) for record in self._records]

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import random
 import sys
 import traceback
 from collections import Counter
@@ -25,6 +26,7 @@ OPTIONAL_FUNCTIONS = ("flops", "bytes", "yardstick", "precision", "random_config
 GLOBAL_SEED_MASK = 0x5EED_0000  # or it would repeat the values of `draw`
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")
 IMPORT_SEED = 0
+NUMPY_SEEDS = 1 << 32
 BYTES_PER_INPUT_BYTE = 2  # for sizing the work of a recipe that does not count its bytes
 FIELD_FORMS: dict[int | str, str] = {
     "config": "a dict from names to finite numbers, text or booleans",
@@ -36,6 +38,8 @@ _completed: dict[int, Recipe] = {}  # by the declaration's id; `import_file` kee
 
 def describe_error(error: BaseException, file: Path | None) -> str:
     """One line, such as "mine.py:12: ValueError: too wide"."""
+    if isinstance(error, SyntaxError | ValueError) and "cannot contain null bytes" in str(error):
+        return "Python cannot read UTF-16, or what is not text; save it as UTF-8"
     if isinstance(error, SyntaxError) and error.filename:
         return f"{Path(error.filename).name}:{error.lineno}: SyntaxError: {error.msg}"
     frames = traceback.extract_tb(error.__traceback__)
@@ -88,7 +92,7 @@ def complete(declared: public.Recipe, file: Path) -> Recipe:
         for name in (*REQUIRED_FUNCTIONS, *OPTIONAL_FUNCTIONS, "tolerance")
         if callable(getattr(declared, name))
     }
-    fields["inputs"] = _seeding_torch(fields["inputs"])
+    fields["inputs"] = _seeded(fields["inputs"])
     fields["baselines"] = baselines_of(declared)
     sizes: dict[str, float] = {}
 
@@ -170,13 +174,22 @@ def _seed_torch(seed: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
-def _seeding_torch(inputs: Callable[[Case, Draw], Any]) -> Callable[[Case, Draw], Any]:
+def _seeded(inputs: Callable[[Case, Draw], Any]) -> Callable[[Case, Draw], Any]:
     """So that a plain `torch.randint` gives the candidate and the judge the same values."""
 
     @wraps(inputs)
     def call(case: Case, draw: Draw) -> Any:
-        _seed_torch(draw.generator.initial_seed() ^ GLOBAL_SEED_MASK)
-        return inputs(case, draw)
+        import numpy as np
+
+        seed = draw.generator.initial_seed() ^ GLOBAL_SEED_MASK
+        states = random.getstate(), np.random.get_state()
+        for set_seed in (_seed_torch, random.seed, np.random.seed):
+            set_seed(seed % NUMPY_SEEDS if set_seed is np.random.seed else seed)
+        try:
+            return inputs(case, draw)
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
 
     return call
 
@@ -186,9 +199,11 @@ def _naming_errors(function: Callable[..., Any], role: str, file: Path) -> Calla
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if role == "check" and isinstance(error, AssertionError):
                 return describe_error(error, file)
-            raise CookbookError(f"`{role}` failed: {describe_error(error, file)}") from error
+            cause = describe_error(error, file)
+            place = "" if file.name in cause else f"{file.name}: "
+            raise CookbookError(f"`{role}` failed: {place}{cause}") from error
 
     return call

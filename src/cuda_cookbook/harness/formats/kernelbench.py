@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Case, Draw, Implementation, Value
+from cuda_cookbook.harness.check.reference_kind import random_state
 from cuda_cookbook.harness.check.tensors import as_tuple, replace_tensors, tensors_in
 from cuda_cookbook.harness.contenders.user_code import import_file
 from cuda_cookbook.harness.formats.adapter import Adapter, Args
@@ -125,17 +126,13 @@ class KernelBench(Adapter):
         return model
 
     def _is_repeatable(self, case: Case, device: torch.device) -> bool:
-        def random_state() -> Tensor:
-            on_gpu = [torch.cuda.get_rng_state(device)] if device != CPU else []
-            return torch.cat([torch.get_rng_state(), *on_gpu])
-
         outputs = []
         for _ in range(2):
             args = self.trial(case, device, None)
-            before = random_state()
+            before = random_state(device)
             with self.naming_errors("Model"):
                 outputs.append(tensors_in(self.as_written(*args)))
-            if not torch.equal(before, random_state()):
+            if not torch.equal(before, random_state(device)):
                 return False
         return not any(
             (first - second).abs_().max() > REPEAT_TOLERANCE * first.abs().max()

@@ -126,6 +126,9 @@ class Drawing(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
+        fills = args and func in (Tensor.normal_, torch.randn_like)
+        if fills and (filled := self._filled(func, *args, **kwargs)) is not None:
+            return filled
         if func in RANDOM_FACTORIES:
             device = torch.device(kwargs.get("device") or self._home)
             device = CPU if self._draw.device == CPU else device
@@ -138,6 +141,17 @@ class Drawing(TorchFunctionMode):
         if func in BLANK_FACTORIES and not self._is_survey:  # or each process has its own leftovers
             result.untyped_storage().fill_(POISON)
         return result
+
+    def _filled(
+        self, func: Any, like: Tensor, mean: float = 0.0, std: float = 1.0, **options: Any
+    ) -> Tensor | None:
+        """The other ways to write `torch.randn`."""
+        dtype = options.get("dtype") or like.dtype
+        if (drawn := self._drawn(torch.randn, (like.shape,), {"dtype": dtype})) is None:
+            return None
+        if func is torch.randn_like:
+            return func(like, **options).copy_(drawn)
+        return like.copy_(drawn.mul_(std).add_(mean))
 
     def _drawn(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
         if self._signed is None or func not in self._factories or kwargs.keys() - PLAIN_KEYWORDS:
