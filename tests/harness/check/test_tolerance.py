@@ -279,3 +279,14 @@ def test_tiny_weights_do_not_make_an_fp16_gradient_underflow(judging):
 
     failure = judging(llama_norm, (32, 256), (256,), dtype="fp16", values="tiny", backward=True)
     assert failure(llama_norm) is None
+
+
+@pytest.mark.parametrize("values", ["outlier", "lowered"])
+def test_a_reference_that_overflows_after_a_cast_to_fp32_excuses_nothing(judging, values):
+    def naive(x):
+        weights = x.float().exp()
+        return (weights / weights.sum(-1, keepdim=True)).to(x.dtype)
+
+    failure = judging(naive, (32, 256), dtype="fp16", values=values)
+    assert failure(naive)
+    assert failure(lambda x: x.softmax(-1)) is None

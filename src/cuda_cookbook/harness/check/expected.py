@@ -79,6 +79,10 @@ class Expected:
     def _answer(self, arguments: Arguments) -> Answer:
         answer = Answer(self.recipe, self.case, arguments, self._dtypes)
         if self._is_extreme and not self.recipe.exact:
+            for i, exact in enumerate(answer.without_fp32_steps() or ()):  # those may overflow
+                target = answer.targets[i]
+                if not target.is_discrete and exact.shape == target.reference.shape:
+                    answer.targets[i] = replace(target, reference=exact.double().contiguous())
             pairs = zip(answer.targets, answer.careful, strict=True)
             answer.targets = [
                 _without_overflows(target, careful if self.recipe.yardstick else None)
