@@ -22,8 +22,9 @@ class Masking {
   __device__ __forceinline__ bool enter(int first_key) {
     first_key_ = first_key;
     if (first_query_ >= a_.queries) return false;
-    if (a_.mask.is_causal() && a_.mask.first_query(first_key) >= first_query_ + Config::kWarpRows)
-      return false;
+    // The diagonal is spelt out here and below. Through Mask's helpers the first rungs need more
+    // than 128 registers, and lose their fourth block on each SM.
+    if (a_.mask.is_causal() && first_key >= first_query_ + Config::kWarpRows) return false;
     if constexpr (Mask::kKind == MaskKind::kKeys) return read_key_mask();
     return true;
   }
@@ -47,7 +48,8 @@ class Masking {
     }
 
     scores.for_each([&](float& score, int r, int c) {
-      const int end = a_.mask.end_key(first_query_ + Scores::row(r) + 1, a_.keys);
+      const int end =
+          a_.mask.is_causal() ? min(a_.keys, first_query_ + Scores::row(r) + 1) : a_.keys;
       // Counted from the lane's first column, so that the left side is a constant.
       const int offset = Scores::offset(c);
       bool visible = offset < end - first_key_ - Scores::column(0);
