@@ -8,8 +8,11 @@ from torch.nn import functional as F
 
 import cuda_cookbook as cc
 from cuda_cookbook.cli.main import run
+from cuda_cookbook.core.variant import Unit
+from cuda_cookbook.harness.api.edits import notice_edits
 from cuda_cookbook.harness.check import checker
 from cuda_cookbook.harness.check.observe import Routine
+from cuda_cookbook.runtime import kernel
 
 pytestmark = pytest.mark.usefixtures("short_soak")
 
@@ -137,6 +140,49 @@ def test_a_recipe_may_be_an_object_a_name_or_a_file(tmp_path):
     assert not cc.check(f"{tmp_path}/twice.py:wrong", tmp_path / "twice.py", device="cpu")
 
 
+def test_an_edit_counts_in_the_next_call(tmp_path):
+    def check_after(name, text):
+        (tmp_path / name).write_text(text)
+        return cc.check(f"{tmp_path}/mine.py:f", tmp_path / "scaled.py", device="cpu")
+
+    recipe = (
+        "import cuda_cookbook as cc\nrecipe = cc.Recipe(name='scaled', cases=[cc.Case('a', {})],"
+        " inputs=lambda case, draw: (draw(9, dtype='fp32'),), reference=lambda x: 2 * x)"
+    )
+    mine = "from edited_factor import K\ndef f(x): return K * x"
+    (tmp_path / "scaled.py").write_text(recipe)
+    (tmp_path / "edited_factor.py").write_text("K = 2")
+    assert check_after("mine.py", mine)
+    assert not check_after("edited_factor.py", "K = 4")
+    assert check_after("scaled.py", recipe.replace("2 * x", "4 * x"))
+    assert not check_after("mine.py", mine + " + 1")
+
+
+def test_an_edited_cuda_file_is_built_again(tmp_path):
+    file = tmp_path / "mine.cu"
+    for message in ("first_mistake", "second_mistake"):
+        file.write_text(f"#error {message}\n")
+        notice_edits([file])
+        with pytest.raises(cc.CookbookError, match=message):
+            kernel.load(Unit(file, (), (9, 0)))
+
+
+def test_the_callers_autocast_is_off_and_the_result_says_so(x):
+    with torch.autocast(x.device.type):
+        result = cc.check(torch.mm, torch.mm, x, x.T.clone())
+        assert torch.is_autocast_enabled(x.device.type)
+    assert result and "autocast block was off" in str(result)
+
+
+def test_an_entry_keeps_its_name_where_a_baseline_has_it_too():
+    result = cc.bench({"torch": without_maximum}, RECIPE, device="cpu", only="narrow")
+    assert not result and result.times_us.keys() == {"torch (baseline)"}
+
+
+def test_a_wrong_entry_is_false_even_as_the_baseline(x):
+    assert not cc.bench({"mine": careful, "torch": torch.sigmoid}, x, reference=softmax)
+
+
 def test_isolation_survives_a_crash_and_takes_closures(x):
     parent = os.getpid()
     twice = cc.check(lambda x: x * 2 * (os.getpid() != parent), lambda x: x + x, x, isolate=True)
@@ -184,6 +230,13 @@ def test_receipts_reach_compare_and_carry_a_notebooks_cell(tmp_path, capsys):
         (lambda x: cc.check(careful, lambda x: x.nothing, x), "test_calls.py:.*nothing"),
         (lambda x: cc.check(careful, RECIPE, x), "its own inputs"),
         (lambda x: cc.check(careful, RECIPE, backward=True), "for the recipe to say"),
+        (lambda x: cc.check(careful, softmax, x, device="gpu"), "not 'gpu'"),
+        (lambda x: cc.check(careful, softmax, x, out=True), "`out` must be a file"),
+        (lambda x: cc.check(careful, softmax, x, params={}), "`params` must be a file"),
+        (lambda x: cc.check(careful, softmax, x, isolate=True, timeout_s="5"), "number of seconds"),
+        (lambda x: cc.check(careful, RECIPE, only=0), "`only` must be"),
+        (lambda x: cc.bench(careful, softmax, x), "name them"),
+        (lambda x: cc.check("a" * 300 + ".cu", softmax, x), "name too long"),
         (lambda x: cc.bench({}, x), "nothing to time"),
         (lambda x: cc.bench({"a": careful}, RECIPE, reference=softmax), "its own reference"),
     ],

@@ -10,11 +10,17 @@ import torch
 
 from cuda_cookbook.core import declaration as public
 from cuda_cookbook.core.errors import CookbookError
-from cuda_cookbook.core.paths import with_home
 from cuda_cookbook.core.table import printable
-from cuda_cookbook.harness.api.request import Candidate, Function, RecipeLike, Request, name_of
+from cuda_cookbook.harness.api.request import (
+    Candidate,
+    Function,
+    RecipeLike,
+    Request,
+    name_of,
+    path_of,
+)
 from cuda_cookbook.harness.api.results import BenchResult, CheckResult
-from cuda_cookbook.harness.api.state import leaving_no_trace
+from cuda_cookbook.harness.api.state import autocast_devices, leaving_no_trace
 from cuda_cookbook.harness.check import table as check_table
 from cuda_cookbook.harness.check.fuzz import fuzz
 from cuda_cookbook.harness.measure import bench as measuring
@@ -27,6 +33,7 @@ RECIPES = (public.Recipe, str, os.PathLike)
 # An entry whose name holds one of these is what the others are measured against.
 BASELINE_WORDS = ("reference", "baseline", "eager", "torch")
 MOST_SAMPLES_IN_PROCESS = 40  # twice what one of the usual five processes takes
+AUTOCAST = "your autocast block was off for this call; put `torch.autocast` inside the functions"
 
 
 def check(
@@ -86,6 +93,8 @@ def bench(
     """
     request = Request(_caller(), isolate, label, only, device, params, timeout_s, declared)
     if not isinstance(candidates, Mapping):
+        if reference is None and inputs and callable(inputs[0]):
+            raise CookbookError('to compare functions, name them: {"mine": f, "torch": g}')
         candidates = {name_of(candidates, "candidate"): candidates}
     entries, file, notes = _named(candidates), _prepare(out, isolate), []
     with leaving_no_trace():
@@ -98,7 +107,8 @@ def bench(
             baselines = _take_baseline(entries, is_needed=reference is None)
             if reference is None:
                 ((name, reference),) = baselines.items()
-                notes += [f"Checked against {printable(name)}, in float64."] * bool(entries)
+                against = f"Checked against {printable(name)}, in float64."
+                notes.append(against if entries else "It had no `reference` to be checked against.")
             _require_function(reference, "`reference` must be a function")
             selection = request.on_examples(entries, reference, inputs, baselines)
         if not isolate:
@@ -108,7 +118,9 @@ def bench(
     said = (*selection.caveats, IN_PROCESS)
     notes[:0] = bench_table.notes(ran.receipts, len(selection.subjects), said)
     notes += _about(selection)
-    result = BenchResult(ran.verdict == "passed", isolate, ran.receipts, notes)
+    own = (receipt for receipt in ran.receipts if receipt.subject.name in candidates)
+    are_right = all(case.check.passed for receipt in own for case in receipt.cases)
+    result = BenchResult(ran.verdict == "passed" and are_right, isolate, ran.receipts, notes)
     return saved(result, ran.receipts, file)
 
 
@@ -117,7 +129,7 @@ def _caller() -> Path:
 
 
 def _prepare(out: str | os.PathLike[str] | None, isolate: bool) -> Path | None:
-    file = checked_out(None if out is None else with_home(Path(out)))
+    file = checked_out(None if out is None else path_of(out, "out"))
     if isolate:
         start_fork_server()
     return file
@@ -137,7 +149,8 @@ def _named(candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
 def _take_baseline(entries: dict[str, Candidate], *, is_needed: bool) -> dict[str, Function]:
     functions = {name: entry for name, entry in reversed(entries.items()) if callable(entry)}
     exact = (name for word in BASELINE_WORDS for name in functions if word == name.lower())
-    similar = (name for word in BASELINE_WORDS for name in functions if word in name.lower())
+    plain_first = sorted(functions, key=lambda name: "compile" in name.lower())
+    similar = (name for word in BASELINE_WORDS for name in plain_first if word in name.lower())
     name = next(exact, None) or next(similar, None) or (is_needed and next(iter(functions), None))
     if not name and is_needed:
         raise CookbookError("a file needs something to be checked against: pass `reference`")
@@ -164,6 +177,7 @@ def _require_function(value: object, rule: str) -> None:
 
 def _about(selection: Selection) -> Iterator[str]:
     yield from (f"warning: {text}" for text in selection.caveats)
+    yield from [f"warning: {AUTOCAST}"] * bool(autocast_devices())
     yield from [f"label: {printable(selection.label)}"] * bool(selection.label)
     place = "in isolated processes" if selection.isolated else "in this process, not isolated"
     yield f"Ran on {selection.machine.gpu or 'the CPU'}, {place}."

@@ -12,11 +12,14 @@ from cuda_cookbook.core import declaration as public
 from cuda_cookbook.core.contender import DEFAULT_TIMEOUT_S, RecipeRef
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import Params, load_params
+from cuda_cookbook.core.paths import with_home
+from cuda_cookbook.harness.api.edits import notice_edits
 from cuda_cookbook.harness.api.examples import Examples, WithoutInputs
 from cuda_cookbook.harness.check.tensors import as_tuple, tensors_in
 from cuda_cookbook.harness.contenders.derived_baselines import COMPILE, EAGER
 from cuda_cookbook.harness.contenders.supplied import Supplied
 from cuda_cookbook.harness.contenders.user_code import describe_error
+from cuda_cookbook.harness.machine import resolve_device
 from cuda_cookbook.harness.selection import Selection, find_recipe, select
 from cuda_cookbook.ops.registry import recipe_names
 
@@ -58,12 +61,18 @@ class Request:
             )
         if not isinstance(self.isolate, bool):
             raise CookbookError("`isolate` must be True or False")
+        if not isinstance(self.timeout_s, int | float | None):
+            raise CookbookError("`timeout_s` must be a number of seconds")
+        names = self.only if isinstance(self.only, list | tuple) else [self.only]
+        if self.only is not None and not all(isinstance(name, str) for name in names):
+            raise CookbookError("`only` must be a case's name or tag, or a list of them")
         if self.timeout_s is not None and not self.isolate:
             raise CookbookError("`timeout_s` needs isolate=True: only another process can be ended")
 
     def on_recipe(self, candidates: Mapping[str, Candidate], recipe: RecipeLike) -> Selection:
         if self.declared:
             raise CookbookError(f"`{min(self.declared)}` is for the recipe to say; leave it out")
+        notice_edits([recipe, *candidates.values()])
         source: public.Recipe | RecipeRef
         if isinstance(recipe, public.Recipe):
             source = recipe
@@ -84,6 +93,7 @@ class Request:
         """With no baseline, the reference as it is written is one."""
         if self.only is not None:
             raise CookbookError("`only` chooses among a recipe's cases; example tensors are one")
+        notice_edits(candidates.values())
         params, fields = self._params(), {"name": name_of(reference, "example"), **self.declared}
         for count in ("flops", "bytes"):
             if count in fields and not callable(fields[count]):
@@ -98,7 +108,7 @@ class Request:
         if not tensors_in(inputs):
             raise CookbookError("no input is a tensor")
         examples = Examples(inputs, params.seed, gradients=fields.get("backward") is True)
-        if self.device is not None and torch.empty(0, device=self.device).device != examples.device:
+        if self.device is not None and not _is_named(examples.device, str(self.device)):
             raise CookbookError(
                 f"device={str(self.device)!r}, but the inputs are on {examples.device}"
             )
@@ -115,7 +125,7 @@ class Request:
         return replace(selection, cases_were_named=True, caveats=caveats)
 
     def _params(self) -> Params:
-        return load_params(None if self.params is None else Path(self.params))
+        return load_params(None if self.params is None else path_of(self.params, "params"))
 
     def _like_result_of(self, closure: Function) -> torch.Tensor:
         try:
@@ -139,7 +149,7 @@ class Request:
         functions = {name: c for name, c in candidates.items() if callable(c)}
         files = {name: os.fspath(c) for name, c in candidates.items() if not callable(c)}
         ref = source if isinstance(source, RecipeRef) else RecipeRef(str(source.name))
-        supplied = Supplied(source, functions, self.caller)
+        supplied = Supplied(source, functions, self.caller, frozenset(candidates))
         selection = select(
             replace(ref, supplied=supplied),
             params,
@@ -159,6 +169,16 @@ def name_of(candidate: Any, otherwise: str) -> str:
         return Path(candidate).name
     name = getattr(getattr(candidate, "func", candidate), "__name__", type(candidate).__name__)
     return name if name.isidentifier() else otherwise
+
+
+def path_of(value: object, keyword: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise CookbookError(f"`{keyword}` must be a file's name, not {type(value).__name__}")
+    return with_home(Path(value))
+
+
+def _is_named(device: torch.device, name: str) -> bool:
+    return name == device.type or resolve_device(name) == str(device)
 
 
 def _without_inputs(named: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from cuda_cookbook.core.paths import with_home
 from cuda_cookbook.core.table import html_table
+from cuda_cookbook.harness.api.request import path_of
 from cuda_cookbook.harness.check import table as check_table
 from cuda_cookbook.harness.measure import table as bench_table
 from cuda_cookbook.harness.saving import checked_out
@@ -28,7 +28,7 @@ class _Result:
 
     def save(self, path: str | Path) -> Path:
         """Writes the receipts, for `cookbook compare` and `cookbook track`."""
-        file = with_home(Path(path))
+        file = path_of(path, "path")
         write_receipts(self.receipts, checked_out(file) or file)
         return file
 

@@ -12,6 +12,10 @@ from cuda_cookbook.harness.workers.local import ContextLost
 from cuda_cookbook.runtime.interception import restoring_compile_limits
 
 
+def autocast_devices() -> list[str]:
+    return [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+
+
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
     with ExitStack() as stack:
@@ -26,6 +30,8 @@ def leaving_no_trace() -> Iterator[None]:
         is_recording = torch.is_grad_enabled()
         stack.enter_context(torch.inference_mode(False))  # whose tensors count no writes
         stack.enter_context(torch.set_grad_enabled(is_recording))
+        for device in autocast_devices():  # it would reach neither the reference nor a worker
+            stack.enter_context(torch.autocast(device, enabled=False))
         try:
             yield
         except ContextLost as fault:
@@ -33,3 +39,5 @@ def leaving_no_trace() -> Iterator[None]:
                 f"a candidate {fault}. That ends CUDA in this process, so restart it; with "
                 "isolate=True a fault is only a failed check."
             ) from None
+        except OSError as error:  # of a file that the call names; a candidate's own never get here
+            raise CookbookError(str(error)) from None

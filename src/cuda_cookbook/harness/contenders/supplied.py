@@ -20,12 +20,20 @@ class Supplied:
     source: public.Recipe | RecipeRef
     functions: Mapping[str, Implementation]  # the candidates, by name
     caller: Path  # the file that errors are placed in
+    names: frozenset[str] = frozenset()  # of all candidates, files included
 
     @cached_property
     def recipe(self) -> Recipe:
         if isinstance(self.source, RecipeRef):
-            return replace(load_recipe(self.source), functions=self.functions)
-        return replace(complete(self.source, self.caller), functions=self.functions)
+            recipe = load_recipe(self.source)
+        else:
+            recipe = complete(self.source, self.caller)
+        baselines = tuple(replace(b, name=self._free(b.name)) for b in recipe.all_baselines())
+        return replace(recipe, functions=self.functions, baselines=baselines)
+
+    def _free(self, name: str) -> str:
+        """Results go by name, and the caller's names are the ones that they will look up."""
+        return self._free(f"{name} (baseline)") if name in self.names else name
 
     @cached_property
     def pickled(self) -> bytes:
@@ -33,7 +41,7 @@ class Supplied:
         import cloudpickle
 
         try:
-            return cloudpickle.dumps((self.source, self.functions, self.caller))
+            return cloudpickle.dumps((self.source, self.functions, self.caller, self.names))
         except Exception as error:
             raise CookbookError(
                 f"isolate=True must copy the functions to another process, and cannot: {error}. "

@@ -68,6 +68,12 @@ def import_file(file: Path) -> ModuleType:
     return module
 
 
+def forget_files() -> None:
+    """Each file runs again when it is next asked for."""
+    import_file.cache_clear()
+    _completed.clear()
+
+
 def recipe_from_file(file: Path, name: str | None = None) -> Recipe:
     """`name` chooses where the file declares several."""
     values = vars(import_file(file)).values()
