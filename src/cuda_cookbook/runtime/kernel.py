@@ -76,6 +76,11 @@ def load(unit: Unit) -> Kernel:
     return outcome
 
 
+def forget_loaded() -> None:
+    """Makes `load` look at the sources again, after an edit."""
+    _load_once.cache_clear()
+
+
 def kernel_for(variant: Variant, capability: Capability, config: Config) -> Kernel:
     """As `load`, without naming the unit, which takes longer than a launch."""
     key = (id(variant), capability, *config.items())

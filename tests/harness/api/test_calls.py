@@ -73,7 +73,9 @@ def test_the_very_values_that_were_given_are_checked(x):
 
 
 @pytest.mark.parametrize(
-    "make", [torch.randn, torch.rand, lambda *size: torch.randint(9, size)], ids=str
+    "make",
+    [torch.randn, torch.rand, lambda *size: torch.randint(9, size)],
+    ids=["normal", "uniform", "integers"],
 )
 def test_a_remembered_result_fails(make):
     memory = {}

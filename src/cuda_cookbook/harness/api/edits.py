@@ -11,7 +11,7 @@ from cuda_cookbook.core.paths import with_home
 from cuda_cookbook.harness.contenders.user_code import forget_files
 from cuda_cookbook.harness.formats.problem import read_problem
 from cuda_cookbook.results.receipts.sources import TASK_FILE, read_sources
-from cuda_cookbook.runtime import kernel
+from cuda_cookbook.runtime.kernel import forget_loaded
 
 _sources: dict[Path, dict[str, str]] = {}  # of each file that a call named, as they were then
 _imported_for_them: set[Path] = set()  # a module that the caller imported is theirs to reload
@@ -52,7 +52,7 @@ def _forget() -> None:
     _imported_for_them.clear()
     forget_files()
     read_problem.cache_clear()
-    kernel._load_once.cache_clear()
+    forget_loaded()
 
 
 def _modules() -> dict[str, Path]:
