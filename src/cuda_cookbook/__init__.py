@@ -1,52 +1,33 @@
 """Fast CUDA kernels for PyTorch. The names in `__all__` are public; every submodule is private."""
 
+import ast as _ast
 from importlib import import_module as _import_module
+from pathlib import Path as _Path
 from typing import TYPE_CHECKING, Any
 
+# The one list of public names. Each is imported on first use, so that reading receipts never pays
+# for importing torch.
 if TYPE_CHECKING:
-    from cuda_cookbook.core.declaration import Case, Recipe
-    from cuda_cookbook.core.errors import CookbookError
-    from cuda_cookbook.harness.api.calls import bench, check
-    from cuda_cookbook.models.huggingface import register_transformers
-    from cuda_cookbook.ops.add.op import add
-    from cuda_cookbook.ops.attention.op import attention, explain_attention
-    from cuda_cookbook.ops.matmul.op import matmul
-    from cuda_cookbook.ops.relu.op import relu
-    from cuda_cookbook.ops.transpose.op import transpose
-    from cuda_cookbook.runtime.fallback import strict
+    from .core.declaration import Case as Case
+    from .core.declaration import Recipe as Recipe
+    from .core.errors import CookbookError as CookbookError
+    from .harness.api.calls import bench as bench
+    from .harness.api.calls import check as check
+    from .models.huggingface import register_transformers as register_transformers
+    from .ops.add.op import add as add
+    from .ops.attention.op import attention as attention
+    from .ops.attention.op import explain_attention as explain_attention
+    from .ops.matmul.op import matmul as matmul
+    from .ops.relu.op import relu as relu
+    from .ops.transpose.op import transpose as transpose
+    from .runtime.fallback import strict as strict
 
-__all__ = [
-    "Case",
-    "CookbookError",
-    "Recipe",
-    "add",
-    "attention",
-    "bench",
-    "check",
-    "explain_attention",
-    "matmul",
-    "register_transformers",
-    "relu",
-    "strict",
-    "transpose",
-]
-
-# Loaded on first use, so that reading receipts never pays for importing torch.
 _HOMES = {
-    "Case": "core.declaration",
-    "CookbookError": "core.errors",
-    "Recipe": "core.declaration",
-    "add": "ops.add.op",
-    "attention": "ops.attention.op",
-    "bench": "harness.api.calls",
-    "check": "harness.api.calls",
-    "explain_attention": "ops.attention.op",
-    "matmul": "ops.matmul.op",
-    "register_transformers": "models.huggingface",
-    "relu": "ops.relu.op",
-    "strict": "runtime.fallback",
-    "transpose": "ops.transpose.op",
+    node.names[0].name: node.module
+    for node in _ast.walk(_ast.parse(_Path(__file__).read_bytes()))
+    if isinstance(node, _ast.ImportFrom) and node.level
 }
+globals()["__all__"] = sorted(_HOMES)  # a type checker reads the imports instead
 
 
 def __getattr__(name: str) -> Any:
@@ -57,4 +38,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

@@ -5,14 +5,18 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn import functional as F
 from torch.utils import checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import cuda_cookbook as cc
@@ -20,13 +24,58 @@ from cuda_cookbook.core.errors import UnsupportedError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-# Each op's twin, the shapes of its operands, and their dtype on a GPU.
+
+@dataclass
+class Floats:
+    shape: tuple
+    scale: float = 1.0
+    trained: bool = True
+
+    def draw(self, device, dtype):
+        values = self.scale * torch.randn(self.shape, device=device, dtype=dtype)
+        return values.requires_grad_(self.trained)
+
+
+@dataclass
+class Integers:
+    shape: tuple
+    below: int
+
+    def draw(self, device, dtype):
+        return torch.randint(self.below, self.shape, device=device)
+
+
+@dataclass
+class Op:
+    twin: object
+    # In the call's order. `Floats` and `Integers` are the operands; the rest is passed as it is.
+    # Operands that are as long as the first are taken to share its batch.
+    arguments: list
+    keywords: dict = field(default_factory=dict)
+    on_gpu: torch.dtype = torch.float32
+    # The kernel's registered op has this name, takes the twin's arguments, and runs on the CPU.
+    is_simple: bool = False
+    has_old_onnx: bool = True  # the exporter that goes through TorchScript knows the twin
+
+    @property
+    def operands(self):
+        return [x for x in self.arguments if isinstance(x, Floats | Integers)]
+
+    def call(self, function, *tensors):
+        given = iter(tensors)
+        filled = [next(given) if isinstance(x, Floats | Integers) else x for x in self.arguments]
+        return function(*filled, **self.keywords)
+
+
+MATRIX, ROW = Floats((24, 40)), Floats((40,))
 OPS = {
-    "add": (torch.add, [(24, 40), (40,)], torch.float32),
-    "relu": (torch.relu, [(24, 40)], torch.float32),
-    "matmul": (torch.matmul, [(24, 40), (40, 16)], torch.float32),
-    "transpose": (lambda x: x.T.contiguous(), [(24, 40)], torch.float32),
-    "attention": (scaled_dot_product_attention, [(2, 2, 128, 64)] * 3, torch.float16),
+    "add": Op(torch.add, [MATRIX, ROW], is_simple=True),
+    "relu": Op(torch.relu, [MATRIX], is_simple=True),
+    "matmul": Op(torch.matmul, [MATRIX, Floats((40, 16))], is_simple=True),
+    "transpose": Op(lambda x: x.T.contiguous(), [MATRIX], is_simple=True),
+    "attention": Op(
+        F.scaled_dot_product_attention, [Floats((2, 2, 128, 64))] * 3, on_gpu=torch.float16
+    ),
 }
 NOT_OPS = {
     "Case",
@@ -38,56 +87,103 @@ NOT_OPS = {
     "register_transformers",
     "strict",
 }
+ON_HOPPER = [pytest.mark.gpu, pytest.mark.hopper]
+SIMPLE = [name for name in OPS if OPS[name].is_simple]
 each_op = pytest.mark.parametrize("name", OPS)
-# Their registered op takes the twin's arguments.
-each_simple_op = pytest.mark.parametrize("name", [name for name in OPS if name != "attention"])
-each_device = pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.hopper])]
+each_simple_op = pytest.mark.parametrize("name", SIMPLE)
+each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_HOPPER)])
+# For a tool that is slow to start. On the CPU it gets all ops at once, side by side in one module.
+each_group = pytest.mark.parametrize(
+    ("names", "device"),
+    [
+        pytest.param([*OPS], "cpu", id="cpu"),
+        *(pytest.param([name], "cuda", id=f"cuda-{name}", marks=ON_HOPPER) for name in OPS),
+    ],
 )
 
 
 def operands(name, device, dtype=None):
     torch.manual_seed(0)
-    _, shapes, on_gpu = OPS[name]
-    dtype = dtype or (torch.float32 if device == "cpu" else on_gpu)
-    return [torch.randn(s, device=device, dtype=dtype, requires_grad=True) for s in shapes]
+    dtype = dtype or (torch.float32 if device == "cpu" else OPS[name].on_gpu)
+    return [operand.draw(device, dtype) for operand in OPS[name].operands]
+
+
+def operands_of_all(names, device):
+    return [tensor for name in names for tensor in operands(name, device)]
+
+
+def detached(tensors):
+    return [tensor.detach() for tensor in tensors]
+
+
+def trained(tensors):
+    return [tensor for tensor in tensors if tensor.requires_grad]
+
+
+def changed(tensor, factor=-1):
+    """A new leaf with other values, which are still valid."""
+    values = tensor.detach()
+    values = (factor * values).clamp(-2, 2) if values.is_floating_point() else values.roll(factor)
+    return values.requires_grad_(tensor.requires_grad)
+
+
+def ours(name):
+    """The op as a function of its operands alone."""
+    return partial(OPS[name].call, getattr(cc, name))
+
+
+def twin(name):
+    return partial(OPS[name].call, OPS[name].twin)
+
+
+def twins(names):
+    def call(*inputs):
+        given = iter(inputs)
+        return {name: twin(name)(*islice(given, len(OPS[name].operands))) for name in names}
+
+    return call
 
 
 def ours_only(device):
     return nullcontext() if device == "cpu" else cc.strict()
 
 
-def as_module(name, op=None):
-    """With a `forward` of the op's own arity, which some tracers need."""
-    op = op or getattr(cc, name)
+def as_module(names, **replacements):
+    """Returns each op's results, in order. Its `forward` has source code and a parameter for each
+    operand, which some tracers need."""
+    graph = torch.fx.Graph()
+    slots = {
+        name: [graph.placeholder(f"{name}_{at}") for at in range(len(OPS[name].operands))]
+        for name in names
+    }
 
-    class One(torch.nn.Module):
-        def forward(self, a):
-            return op(a)
+    def node(name, *arguments, **keywords):
+        return graph.call_function(replacements.get(name, getattr(cc, name)), arguments, keywords)
 
-    class Two(torch.nn.Module):
-        def forward(self, a, b):
-            return op(a, b)
+    graph.output(tuple(OPS[name].call(partial(node, name), *slots[name]) for name in names))
+    return torch.fx.GraphModule(torch.nn.Module(), graph)
 
-    class Three(torch.nn.Module):
-        def forward(self, a, b, c):
-            return op(a, b, c)
 
-    return (One, Two, Three)[len(OPS[name][1]) - 1]()
+def total(results):
+    return sum(out.sum() for out in tree_leaves(results))
 
 
 def step(function, inputs):
-    out = function(*inputs)
-    upstream = torch.linspace(-1, 1, out.numel()).view(out.shape).to(out)
-    return out, torch.autograd.grad(out, inputs, upstream)
+    outs = tree_leaves(function(*inputs))
+    upstream = [torch.linspace(-1, 1, out.numel()).view(out.shape).to(out) for out in outs]
+    return outs, torch.autograd.grad(outs, trained(inputs), upstream)
 
 
 def assert_close(found, expected):
-    torch.testing.assert_close(found, expected, atol=4e-3, rtol=4e-3)
+    torch.testing.assert_close(tree_leaves(found), tree_leaves(expected), atol=4e-3, rtol=4e-3)
 
 
-def assert_trains_like_the_twin(name, function, inputs):
-    assert_close(step(function, inputs), step(OPS[name][0], inputs))
+def assert_equal(found, expected):
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+
+
+def assert_trains_like_the_twins(names, function, inputs):
+    assert_close(step(function, inputs), step(twins(names), inputs))
 
 
 def registered(name):
@@ -96,10 +192,21 @@ def registered(name):
 
 
 def derivatives(function, inputs):
-    out = function(*inputs)
-    first = torch.autograd.grad(out.square().sum(), inputs, create_graph=True)
-    second = torch.autograd.grad(sum(gradient.sin().sum() for gradient in first), inputs)
-    return out, first, second
+    outs, leaves = tree_leaves(function(*inputs)), trained(inputs)
+    first = torch.autograd.grad(total([out.square() for out in outs]), leaves, create_graph=True)
+    second = torch.autograd.grad(total([gradient.sin() for gradient in first]), leaves)
+    return outs, first, second
+
+
+class KernelCalls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+        if op.namespace == "cuda_cookbook":
+            self.calls.append((op, arguments, keywords))
+        return op(*arguments, **keywords or {})
 
 
 def test_the_table_holds_every_op():
@@ -109,32 +216,54 @@ def test_the_table_holds_every_op():
 @each_op
 def test_cpu_tensors_get_pytorchs_result_unless_strict(name):
     inputs = operands(name, "cpu")
-    assert torch.equal(getattr(cc, name)(*inputs), OPS[name][0](*inputs))
+    assert_equal(ours(name)(*inputs), twin(name)(*inputs))
     with cc.strict(), pytest.raises(UnsupportedError, match="not on a CUDA GPU"):
-        getattr(cc, name)(*inputs)
+        ours(name)(*inputs)
 
 
 @each_simple_op
 def test_the_gradient_formulas_hold_to_second_order(name):
     inputs = operands(name, "cpu", torch.float64)
-    expected = derivatives(OPS[name][0], inputs)
-    torch.testing.assert_close(derivatives(registered(name), inputs), expected)
+    found = derivatives(partial(OPS[name].call, registered(name)), inputs)
+    torch.testing.assert_close(found, derivatives(twin(name), inputs))
 
 
 @each_simple_op
-@each_device
-def test_opcheck_passes(name, device):
-    outcomes = torch.library.opcheck(registered(name), tuple(operands(name, device)))
+def test_opcheck_passes_on_the_cpu(name):
+    # The compiler's own check is slow, and the one on a GPU makes it.
+    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
+    arguments = OPS[name].call(lambda *given: given, *operands(name, "cpu"))
+    outcomes = torch.library.opcheck(registered(name), arguments, test_utils=checks)
     assert set(outcomes.values()) == {"SUCCESS"}
 
 
+def test_the_registered_ops_train_under_torch_compile():
+    module = as_module(SIMPLE, **{name: registered(name) for name in SIMPLE})
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_trains_like_the_twins(SIMPLE, compiled, operands_of_all(SIMPLE, "cpu"))
+
+
 @pytest.mark.gpu
-@each_simple_op
+@pytest.mark.hopper
+@each_op
+def test_opcheck_passes_on_each_kernel_that_a_call_runs(name):
+    inputs = operands(name, "cuda")
+    with cc.strict(), KernelCalls() as seen:
+        ours(name)(*inputs)
+    assert seen.calls
+    for op, arguments, keywords in seen.calls:
+        assert set(torch.library.opcheck(op, arguments, keywords).values()) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@each_op
 def test_a_gradient_of_stride_0_flows_through_our_kernels(name):
     inputs = operands(name, "cuda")
     with cc.strict():
-        found = torch.autograd.grad(getattr(cc, name)(*inputs).sum(), inputs)
-    torch.testing.assert_close(found, torch.autograd.grad(OPS[name][0](*inputs).sum(), inputs))
+        found = torch.autograd.grad(total(ours(name)(*inputs)), trained(inputs))
+    expected = torch.autograd.grad(total(twin(name)(*inputs)), trained(inputs))
+    (torch.testing.assert_close if name in SIMPLE else assert_close)(found, expected)
 
 
 @each_device
@@ -143,9 +272,9 @@ def test_torch_compile_takes_them_in_one_graph(device):
         return lambda x, weight, bias: transpose(relu(add(matmul(x, weight), bias)))
 
     inputs = [*operands("matmul", device), torch.randn(16, device=device, requires_grad=True)]
-    ours = layer(cc.add, cc.relu, cc.matmul, cc.transpose)
-    found = torch.compile(ours, fullgraph=True, backend="aot_eager")(*inputs)
-    expected = layer(*(twin for twin, *_ in [*OPS.values()][:4]))(*inputs)
+    chained = layer(cc.add, cc.relu, cc.matmul, cc.transpose)
+    found = torch.compile(chained, fullgraph=True, backend="aot_eager")(*inputs)
+    expected = layer(*map(twin, ("add", "relu", "matmul", "transpose")))(*inputs)
     gradients = [torch.autograd.grad(out.sum(), inputs) for out in (found, expected)]
     torch.testing.assert_close(
         (found, gradients[0]), (expected, gradients[1]), atol=1e-4, rtol=1e-4
@@ -155,15 +284,15 @@ def test_torch_compile_takes_them_in_one_graph(device):
 @pytest.mark.gpu
 @each_op
 def test_a_graph_captured_on_a_side_stream_replays_on_new_values(name):
-    inputs = [tensor.detach() for tensor in operands(name, "cuda")]
+    inputs = detached(operands(name, "cuda"))
     graph = torch.cuda.CUDAGraph()
     with cc.strict():
-        getattr(cc, name)(*inputs)
+        ours(name)(*inputs)
         with torch.cuda.graph(graph):
-            out = getattr(cc, name)(*inputs)
+            out = ours(name)(*inputs)
     inputs[0].neg_()
     graph.replay()
-    assert_close(out, OPS[name][0](*inputs))
+    assert_close(out, twin(name)(*inputs))
 
 
 @pytest.mark.gpu
@@ -171,27 +300,26 @@ def test_a_graph_captured_on_a_side_stream_replays_on_new_values(name):
 def test_float64_falls_back_with_a_warning(name):
     inputs = operands(name, "cuda", torch.float64)
     with pytest.warns(UserWarning, match="float64"):
-        assert torch.equal(getattr(cc, name)(*inputs), OPS[name][0](*inputs))
+        assert_equal(ours(name)(*inputs), twin(name)(*inputs))
 
 
 @each_op
 @each_device
 def test_function_transforms_give_pytorchs_result(name, device):
-    inputs = [tensor.detach() for tensor in operands(name, device)]
-    ours, twin = getattr(cc, name), OPS[name][0]
-    ours(*inputs)
-    stacked = [torch.stack([tensor, -tensor]) for tensor in inputs]
-    assert_close(torch.func.vmap(ours)(*stacked), torch.func.vmap(twin)(*stacked))
-    assert_close(*(torch.func.grad(lambda *x, f=f: f(*x).sum())(*inputs) for f in (ours, twin)))
+    inputs, both = detached(operands(name, device)), (ours(name), twin(name))
+    ours(name)(*inputs)
+    stacked = [torch.stack([tensor, changed(tensor)]) for tensor in inputs]
+    assert_close(*(torch.func.vmap(f)(*stacked) for f in both))
+    assert_close(*(torch.func.grad(lambda *x, f=f: total(f(*x)))(*inputs) for f in both))
 
 
-@each_simple_op
+@pytest.mark.parametrize("name", [name for name in OPS if name != "attention"])  # SDPA has none
 @each_device
 def test_forward_mode_gradients_are_pytorchs(name, device):
-    first, *others = (tensor.detach() for tensor in operands(name, device))
+    first, *others = detached(operands(name, device))
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(first, first.cos())
-        outputs = [function(dual, *others) for function in (getattr(cc, name), OPS[name][0])]
+        outputs = [tree_leaves(f(dual, *others))[0] for f in (ours(name), twin(name))]
         assert_close(*(forward_ad.unpack_dual(out).tangent for out in outputs))
 
 
@@ -200,13 +328,13 @@ def test_forward_mode_gradients_are_pytorchs(name, device):
 def test_a_repeated_call_reads_its_own_tensors(name, device):
     inputs = operands(name, device)
     with ours_only(device):
-        if len(inputs) == 3:
-            step(getattr(cc, name), inputs[:1] * 3)
-        for sign in (1, -1, 2):
-            fresh = [(sign * tensor.detach()).clamp(-2, 2).requires_grad_() for tensor in inputs]
-            assert_trains_like_the_twin(name, getattr(cc, name), fresh)
+        if len({(tensor.shape, tensor.dtype) for tensor in inputs}) == 1:
+            step(ours(name), inputs[:1] * len(inputs))
+        for factor in (1, -1, 2):
+            fresh = [changed(tensor, factor) for tensor in inputs]
+            assert_trains_like_the_twins([name], ours(name), fresh)
             with torch.no_grad():
-                assert_close(getattr(cc, name)(*fresh), OPS[name][0](*fresh))
+                assert_close(ours(name)(*fresh), twin(name)(*fresh))
 
 
 class Labelled(torch.Tensor):
@@ -225,18 +353,20 @@ class Labelled(torch.Tensor):
     ids=["negated", "zeros", "subclass"],
 )
 def test_a_tensor_that_is_more_than_its_memory_is_honoured_after_a_like_call(name, lazily):
-    *others, last = (tensor.detach() for tensor in operands(name, "cuda"))
+    inputs = detached(operands(name, "cuda"))
+    at = max(at for at, tensor in enumerate(inputs) if tensor.is_floating_point())
+    before, lazy, after = inputs[:at], lazily(inputs[at]), inputs[at + 1 :]
     with cc.strict():
-        getattr(cc, name)(*others, last)
-        found = getattr(cc, name)(*others, lazily(last))
-    assert_close(found, OPS[name][0](*others, lazily(last).clone()))
+        ours(name)(*inputs)
+        found = ours(name)(*before, lazy, *after)
+    assert_close(found, twin(name)(*before, lazy.clone(), *after))
 
 
 @each_op
 @each_device
 @pytest.mark.parametrize("tool", ["jit.trace", "jit.script", "fx"])
 def test_a_traced_module_trains(name, device, tool):
-    inputs, module = operands(name, device), as_module(name)
+    inputs, module = operands(name, device), as_module([name])
     module(*inputs)
     examples = tuple(torch.zeros_like(tensor) for tensor in inputs)
     traced = {
@@ -244,7 +374,7 @@ def test_a_traced_module_trains(name, device, tool):
         "jit.script": lambda: torch.jit.script(module),
         "fx": lambda: torch.fx.symbolic_trace(module),
     }[tool]()
-    assert_trains_like_the_twin(name, traced, inputs)
+    assert_trains_like_the_twins([name], traced, inputs)
 
 
 @pytest.mark.gpu
@@ -252,8 +382,8 @@ def test_a_traced_module_trains(name, device, tool):
 @each_op
 @pytest.mark.parametrize("tool", ["jit.trace", "export", "make_fx", "pre-dispatch"])
 def test_a_graph_made_inside_strict_holds_our_op(name, tool):
-    inputs, module = operands(name, "cuda"), as_module(name)
-    examples = tuple(tensor.detach() * 2 for tensor in inputs)
+    inputs, module = operands(name, "cuda"), as_module([name])
+    examples = tuple(map(changed, detached(inputs)))
     with cc.strict():
         module(*examples)
         graph = {
@@ -263,57 +393,52 @@ def test_a_graph_made_inside_strict_holds_our_op(name, tool):
             "pre-dispatch": lambda: make_fx(module, pre_dispatch=True)(*examples),
         }[tool]()
     assert "cuda_cookbook" in str(graph.graph)
-    assert_trains_like_the_twin(name, graph, inputs)
+    assert_trains_like_the_twins([name], graph, inputs)
 
 
-@each_op
-@each_device
-@pytest.mark.parametrize("decomposed", [False, True])
-def test_a_module_exported_without_gradients_trains(name, device, decomposed):
-    inputs = operands(name, device)
+@each_group
+def test_a_module_exported_without_gradients_trains(names, device):
+    inputs = operands_of_all(names, device)
     with torch.no_grad():
-        program = torch.export.export(as_module(name), tuple(x.detach() for x in inputs))
-    if decomposed:
-        program = program.run_decompositions({})
-    with nullcontext() if decomposed else ours_only(device):
-        assert_trains_like_the_twin(name, program.module(), inputs)
+        program = torch.export.export(as_module(names), tuple(detached(inputs)))
+    with ours_only(device):
+        assert_trains_like_the_twins(names, program.module(), inputs)
+    assert_trains_like_the_twins(names, program.run_decompositions({}).module(), inputs)
 
 
-@each_op
-@each_device
-def test_an_export_with_a_dynamic_batch_takes_any_batch(name, device):
-    first, *others = operands(name, device)
-    if name == "attention":  # keys of a lower rank, as add's second operand has
-        others = [tensor.detach()[0].requires_grad_() for tensor in others]
-    batch = torch.export.Dim("batch", min=2, max=1000)
-    larger = torch.cat([first, -first]).detach().requires_grad_()
+@each_group
+def test_an_export_with_a_dynamic_batch_takes_any_batch(names, device):
+    inputs, larger, shapes = [], [], []
+    for name in names:
+        first, *others = operands(name, device)
+        if name == "attention":  # keys of a lower rank, as add's second operand has
+            others = [tensor.detach()[0].requires_grad_() for tensor in others]
+        batch = torch.export.Dim(f"{name}_batch", min=2, max=1000)
+        for at, x in enumerate([first, *others]):
+            is_batched = len(x) == len(first) and not (at and name == "attention")
+            inputs.append(x)
+            larger.append(changed(torch.cat([x, x])) if is_batched else x)
+            shapes.append({0: batch} if is_batched else None)
     # On the CPU only the registered op reaches `allocate`.
-    module = as_module(name, registered(name) if (name, device) == ("add", "cpu") else None)
-    shapes = [{0: batch}, *[None] * len(others)]
-    program = torch.export.export(module, (larger, *others), dynamic_shapes=shapes)
-    assert_close(program.module()(first, *others), OPS[name][0](first, *others))
+    module = as_module(names, **{"add": registered("add")} if device == "cpu" else {})
+    program = torch.export.export(module, tuple(larger), dynamic_shapes=shapes)
+    assert_close(program.module()(*inputs), twins(names)(*inputs))
 
 
 @each_device
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_every_op_exports_to_onnx(device, dynamo):
     onnxruntime = pytest.importorskip("onnxruntime")
-    inputs = [[tensor.detach() for tensor in operands(name, device)] for name in OPS]
-
-    class Every(torch.nn.Module):
-        def forward(self, *flat):
-            given = iter(flat)
-            return [getattr(cc, name)(*(next(given) for _ in OPS[name][1])) for name in OPS]
-
-    flat, file = tuple(tensor for group in inputs for tensor in group), io.BytesIO()
+    names = [name for name in OPS if dynamo or OPS[name].has_old_onnx]
+    flat, file = tuple(detached(operands_of_all(names, device))), io.BytesIO()
     if dynamo:
-        program = torch.onnx.export(Every().eval(), flat, dynamo=True, verbose=False)
+        program = torch.onnx.export(as_module(names).eval(), flat, dynamo=True, verbose=False)
         file.write(program.model_proto.SerializeToString())
     else:
-        torch.onnx.export(Every(), flat, file, dynamo=False)
+        torch.onnx.export(as_module(names), flat, file, dynamo=False)
     session = onnxruntime.InferenceSession(file.getvalue(), providers=["CPUExecutionProvider"])
     feed = {slot.name: x.cpu().numpy() for slot, x in zip(session.get_inputs(), flat, strict=True)}
-    expected = [OPS[name][0](*group).cpu() for name, group in zip(OPS, inputs, strict=True)]
+    expected = [out.cpu() for out in tree_leaves(twins(names)(*flat))]
     assert_close([*map(torch.from_numpy, session.run(None, feed))], expected)
 
 
@@ -334,19 +459,15 @@ def test_a_distributed_tensor_goes_to_pytorch(name, device):
 
     inputs, mesh = operands(name, device), DeviceMesh(device, [0])
 
-    def distributed(*local):
-        return getattr(cc, name)(
-            *(DTensor.from_local(x, mesh, [Replicate()]) for x in local)
-        ).to_local()
-
-    assert_close(distributed(*inputs), OPS[name][0](*inputs))
+    found = ours(name)(*(DTensor.from_local(x, mesh, [Replicate()]) for x in inputs))
+    assert_close([out.to_local() for out in tree_leaves(found)], twin(name)(*inputs))
 
 
 def flops_of(function, inputs):
     with FlopCounterMode(display=False) as forward:
         out = function(*inputs)
     with FlopCounterMode(display=False) as backward:
-        out.sum().backward()
+        total(out).backward()
     return forward.get_total_flops(), backward.get_total_flops()
 
 
@@ -355,8 +476,8 @@ def flops_of(function, inputs):
 def test_the_flop_counter_gives_the_twins_count(name, device):
     inputs = operands(name, device)
     with ours_only(device):
-        step(getattr(cc, name), inputs)
-        assert flops_of(getattr(cc, name), inputs) == flops_of(OPS[name][0], inputs)
+        step(ours(name), inputs)
+        assert flops_of(ours(name), inputs) == flops_of(twin(name), inputs)
 
 
 @pytest.mark.gpu
@@ -384,24 +505,24 @@ def saving_nothing():
     ids=["plain", "selective"],
 )
 def test_checkpointing_gives_the_same_gradients(name, device, options):
-    checkpointed = partial(checkpoint.checkpoint, getattr(cc, name), **options)
+    checkpointed = partial(checkpoint.checkpoint, ours(name), **options)
     with ours_only(device):
-        assert_trains_like_the_twin(name, checkpointed, operands(name, device))
+        assert_trains_like_the_twins([name], checkpointed, operands(name, device))
 
 
-@each_op
-@each_device
-def test_compiled_training_is_the_twins(name, device):
+@each_group
+def test_compiled_training_is_the_twins(names, device):
     torch.compiler.reset()
-    compiled = torch.compile(as_module(name), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(as_module(names), fullgraph=True, dynamic=True, backend="aot_eager")
     with ours_only(device):
-        assert_trains_like_the_twin(name, compiled, operands(name, device))
+        assert_trains_like_the_twins(names, compiled, operands_of_all(names, device))
 
 
 @each_op
 def test_meta_tensors_get_the_twins_shape(name):
     inputs = operands(name, "meta")
-    assert getattr(cc, name)(*inputs).shape == OPS[name][0](*inputs).shape
+    found, expected = (tree_leaves(f(*inputs)) for f in (ours(name), twin(name)))
+    assert [out.shape for out in found] == [out.shape for out in expected]
 
 
 @each_device
