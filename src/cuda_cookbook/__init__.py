@@ -1,4 +1,4 @@
-"""Fast CUDA kernels for PyTorch. The names in `__all__` are public; every submodule is private."""
+"""Fast CUDA kernels for PyTorch. Only `__all__` and the module `flash` are public."""
 
 import ast as _ast
 from importlib import import_module as _import_module
