@@ -100,6 +100,12 @@ def shapes(session: nox.Session) -> None:
 
 
 @nox.session
+def widths(session: nox.Session) -> None:
+    """Hold the ops that reduce rows to a copy's bandwidth, and the fused loss to its memory."""
+    run(session, "pipeline", "benchmarks.widths", *session.posargs)
+
+
+@nox.session
 def ui(session: nox.Session) -> None:
     """Index the receipts, and serve MLflow on 127.0.0.1."""
     cookbook(session, "track", "--ui", *session.posargs, extra="ui")

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from .ops.add.op import add as add
     from .ops.attention.op import attention as attention
     from .ops.attention.op import explain_attention as explain_attention
+    from .ops.cross_entropy.op import cross_entropy as cross_entropy
+    from .ops.linear_cross_entropy.op import linear_cross_entropy as linear_cross_entropy
     from .ops.matmul.op import matmul as matmul
     from .ops.relu.op import relu as relu
+    from .ops.softmax.op import softmax as softmax
     from .ops.transpose.op import transpose as transpose
     from .runtime.fallback import strict as strict
 

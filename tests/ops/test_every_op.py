@@ -73,6 +73,12 @@ OPS = {
     "relu": Op(torch.relu, [MATRIX], is_simple=True),
     "matmul": Op(torch.matmul, [MATRIX, Floats((40, 16))], is_simple=True),
     "transpose": Op(lambda x: x.T.contiguous(), [MATRIX], is_simple=True),
+    "softmax": Op(torch.softmax, [MATRIX, -1, None], is_simple=True),
+    "cross_entropy": Op(F.cross_entropy, [MATRIX, Integers((24,), 40)]),
+    "linear_cross_entropy": Op(
+        lambda x, weight, target: F.cross_entropy(F.linear(x, weight), target),
+        [MATRIX, Floats((16, 40), 0.2), Integers((24,), 16)],
+    ),
     "attention": Op(
         F.scaled_dot_product_attention, [Floats((2, 2, 128, 64))] * 3, on_gpu=torch.float16
     ),

@@ -13,6 +13,7 @@ from cuda_cookbook.ops.matmul.reference import library, rounded_to_tf32
 from cuda_cookbook.ops.registry import built_in_recipe
 
 NAMES = ("add", "relu", "matmul", "transpose", "strided-copy", "overhead")
+NAMES += ("softmax", "cross-entropy", "linear-cross-entropy")
 each_recipe = pytest.mark.parametrize("recipe", [*map(built_in_recipe, NAMES)], ids=NAMES)
 RUNGS = {
     f"{recipe.name}:{variant.name}": (recipe, variant)

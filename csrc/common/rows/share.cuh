@@ -52,6 +52,9 @@ struct Share {
 
   __device__ __forceinline__ bool remains() const { return first < width; }
   __device__ __forceinline__ void next() { first += kSlots * step; }
+  __device__ __forceinline__ void previous() { first -= kSlots * step; }
+  __device__ __forceinline__ bool is_last() const { return first + kSlots * step >= width; }
+  __device__ __forceinline__ bool is_first() const { return first < step; }
 
   __device__ __forceinline__ int column(int slot, int lane = 0) const {
     return first + slot * step + lane;

@@ -1,0 +1,100 @@
+// The losses, in one pass over the logits, and then their sum in a fixed order.
+#pragma once
+
+#include "common/rows/team.cuh"
+#include "cross-entropy/problem.cuh"
+
+namespace cookbook::cross_entropy {
+
+// In any thread of the block's first warp. Unlike a team's sum, it spans all the block's teams.
+__device__ __forceinline__ float2 sum_over_block(float2 part) {
+  __shared__ float2 from_warps[kMostThreads / kWarp];
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  part = reduce_in_warp(part, Add{});
+  if (thread % kWarp == 0) from_warps[thread / kWarp] = part;
+  __syncthreads();
+  if (thread >= kWarp) return part;
+  const int warps = blockDim.x * blockDim.y / kWarp;
+  return reduce_in_warp(thread < warps ? from_warps[thread] : float2{}, Add{});
+}
+
+// `stats` gets each row's maximum and sum. A block's entry in `totals` gets the sums of its rows'
+// losses and weights; without a reduction, `losses` gets each loss instead.
+template <int kSlots, bool kAligned, bool kSmooths>
+__global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numbers losses,
+                                                           float2* stats, float2* totals) {
+  const auto& [logits, targets, weights, reduction] = problem;
+  Team team;
+  float2 total{};
+  for (unsigned first = blockIdx.x * blockDim.y; first < logits.count;
+       first += gridDim.x * blockDim.y) {
+    const unsigned row = first + threadIdx.y;
+    const int64_t given = targets.of(row, logits.count);
+    const Element* x = logits[row];
+    Share<kLanes, kSlots, kAligned> share(team, x, logits.width_of(row));
+
+    // The first piece does not wait for the target. An ignored row is read no further.
+    MaxAndSum part;
+    Gaps gaps;
+    do {
+      auto held = share.load(x, -INFINITY);
+      const float old_max = part.max;
+      part = absorb(part, held);
+      if constexpr (kSmooths) gaps.absorb(share, held, old_max, part.max);
+      share.next();
+    } while (share.remains() && given != targets.ignore_index);
+
+    const int target = team.rank() == 0 ? targets.checked(given, logits.width) : kIgnored;
+    const float at_target = target == kIgnored ? 0 : float(x[target]);
+    const MaxAndSum whole = team.merge(part);
+    const float gap = kSmooths ? team.sum(gaps.below(part.max, whole.max)) / logits.width : 0;
+    if (team.rank() > 0 || row >= logits.count) continue;
+
+    stats[row] = {whole.max, whole.sum};
+    float loss = 0;
+    if (target != kIgnored) {
+      const float weight = problem.weight_of(target);
+      loss = weight * targets.loss(whole, at_target, gap);
+      total = Add{}(total, {loss, weight});
+    }
+    if (reduction == Reduction::kNone) losses.set(row, loss);
+  }
+  if (reduction == Reduction::kNone) return;
+  total = sum_over_block(total);
+  if (threadIdx.x == 0 && threadIdx.y == 0) totals[blockIdx.x] = total;
+}
+
+// Atomic adds would save this launch, and give other bits on every run.
+__global__ __launch_bounds__(kMostThreads) void add_totals(const float2* totals, int count,
+                                                           bool is_mean, Numbers loss,
+                                                           float* divisor) {
+  float2 total{};
+#pragma unroll 8
+  for (int i = threadIdx.x; i < count; i += kMostThreads) total = Add{}(total, totals[i]);
+  total = sum_over_block(total);
+  if (threadIdx.x > 0) return;
+  *divisor = total.y;
+  loss.set(0, is_mean ? total.x / total.y : total.x);
+}
+
+// The outputs are the loss, the rows' statistics, the mean's divisor, and room for the totals.
+template <int kSlots>
+void launch_forward(const Call& call, const TeamLimits& limits) {
+  const Problem problem(call);
+  const Numbers loss(call.outputs[0]);
+  float2 *stats = call.outputs[1].as<float2>(), *totals = call.outputs[3].as<float2>();
+  const bool is_aligned = problem.logits.is_aligned(kLanes);
+  const int threads = ceil_div(vectors_in(problem.logits.width, kLanes, is_aligned), kSlots);
+  Launch shape = teams_for(problem.logits.count, threads, limits);
+  shape.grid.x = std::min<int64_t>(shape.grid.x, call.outputs[3].size[0]);
+  with_constant(is_aligned, [&](auto aligned) {
+    with_constant(problem.targets.smoothing > 0, [&](auto smooths) {
+      launch<row_losses<kSlots, aligned, smooths>>(call, shape, problem, loss, stats, totals);
+    });
+  });
+  if (problem.reduction == Reduction::kNone) return;
+  launch<add_totals>(call, {.grid = 1, .block = kMostThreads}, totals, int(shape.grid.x),
+                     problem.reduction == Reduction::kMean, loss, call.outputs[2].as<float>());
+}
+
+}  // namespace cookbook::cross_entropy

@@ -1,0 +1,21 @@
+// PyTorch writes the logarithms of all the probabilities, and on the way back a gradient for each,
+// though the loss needs one of them in a row. The online softmax gives a row's maximum and sum in
+// one pass that writes nothing else, and so need not hold the row. The backward pass makes the
+// probabilities again from those two numbers. Three trips over the logits are left: two reads and a
+// write. DRAM's throughput should be a copy's.
+#include "cross-entropy/backward.cuh"
+#include "cross-entropy/forward.cuh"
+
+namespace cookbook::cross_entropy {
+
+void run(const Call& call) {
+  if (call.input_count == 3) {
+    launch_forward<4>(call, {.threads = 512, .fill_to = 256});
+  } else {
+    launch_backward<2>(call, {.threads = 256});
+  }
+}
+
+}  // namespace cookbook::cross_entropy
+
+COOKBOOK_ENTRY(cookbook::cross_entropy::run)

@@ -1,0 +1,1 @@
+"""Private: `cc.cross_entropy` and its kernels."""

@@ -1,0 +1,67 @@
+"""Cross-entropy between rows of logits and their classes."""
+
+from random import Random
+
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
+from cuda_cookbook.ops.cross_entropy.variants import VARIANTS
+from cuda_cookbook.ops.elements import ELEMENT_BYTES, matrix_bytes, unit_per_element
+
+REFERENCE = "ops.cross_entropy.reference"
+
+
+def _case(
+    name: str, rows: int, columns: int, *tags: str, layout: str = "contiguous", **more: Value
+) -> Case:
+    config = {"rows": rows, "columns": columns, "element": "bf16", **more}
+    return Case(name, config, layout=layout, tags=tags if "train" in more else (*tags, "forward"))
+
+
+CASES = (
+    _case("llama3-train", 8192, 128256, train=True),
+    _case("gpt2", 2048, 50257),
+    _case("small", 96, 1000, "cpu"),
+    _case("one", 1, 1, "edge", "cpu"),
+    _case("narrow", 1001, 5, "edge", "cpu", element="fp32", ignored=True),
+    _case("many-rows", 2_200_000, 3, "edge", element="fp32"),
+    _case("each", 33, 4099, "edge", "cpu", layout="offset", reduction="none", ignored=True),
+    _case("strided", 70, 384, "edge", "cpu", layout="strided", train=True),
+    _case("smoothed", 9, 50257, "edge", train=True, smoothed=True, ignored=True),
+    _case("fp16", 77, 131, "edge", element="fp16", train=True, reduction="none"),
+    _case("longest", 3, 262_144, "edge", element="fp32", train=True),
+)
+
+
+def random_options(random: Random) -> dict[str, Value]:
+    return {
+        "element": random.choice(list(ELEMENT_BYTES)),
+        "reduction": random.choice(["none", "mean"]),
+        **{switch: random.random() < 0.5 for switch in ("train", "smoothed", "ignored")},
+    }
+
+
+def random_config(random: Random) -> dict[str, Value]:
+    sizes = {"rows": random.randint(1, 100), "columns": round(2 ** random.uniform(0, 16))}
+    return sizes | random_options(random)
+
+
+RECIPE = Recipe(
+    name="cross-entropy",
+    summary="A classifier's loss and its gradient, in three trips over the logits.",
+    cases=CASES,
+    inputs=Lazy(REFERENCE, "inputs"),
+    reference=Lazy(REFERENCE, "reference"),
+    # A comparison, a subtraction, an exponential and a sum; as many again on the way back.
+    flops=lambda case: case["rows"] * case["columns"] * (8 if case.get("train") else 4),
+    # One kernel could do both passes, if it knew the loss's gradient in advance.
+    bytes=lambda case: (2 if case.get("train") else 1) * matrix_bytes(case),
+    precision=lambda case: "fp32",
+    baselines=(
+        Baseline("torch", Lazy(REFERENCE, "eager")),
+        Baseline("compile", Lazy(REFERENCE, "compiled"), ("cuda",)),
+        Baseline("liger", Lazy(REFERENCE, "liger"), ("cuda",)),
+        Baseline("quack", Lazy(REFERENCE, "quack"), ("cuda",)),
+    ),
+    random_config=random_config,
+    candidate_cases=("forward",),
+    kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.cross_entropy.op", "bind")),
+)

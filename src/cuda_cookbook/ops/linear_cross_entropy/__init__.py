@@ -1,0 +1,1 @@
+"""Private: `cc.linear_cross_entropy` and its kernel."""

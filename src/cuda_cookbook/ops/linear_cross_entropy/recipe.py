@@ -1,0 +1,66 @@
+"""A language model's last layer and its loss."""
+
+from random import Random
+
+from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
+from cuda_cookbook.ops.cross_entropy.recipe import random_options
+from cuda_cookbook.ops.elements import ELEMENT_BYTES, element_of, unit_per_element
+from cuda_cookbook.ops.linear_cross_entropy.variants import VARIANTS
+
+REFERENCE = "ops.linear_cross_entropy.reference"
+
+
+def _case(name: str, rows: int, dim: int, classes: int, *tags: str, **more: Value) -> Case:
+    config = {"rows": rows, "dim": dim, "columns": classes, "element": "bf16", **more}
+    return Case(name, config, tags=tags if "train" in more else (*tags, "forward"))
+
+
+CASES = (
+    _case("tinyllama-train", 8192, 2048, 32000, train=True),
+    _case("gpt2", 2048, 768, 50257),
+    _case("small", 96, 32, 200, "cpu"),
+    _case("one", 1, 1, 1, "edge", "cpu"),
+    _case("each", 700, 24, 131, "edge", "cpu", reduction="none", ignored=True),
+    _case("chunks", 1300, 40, 1001, "edge", "cpu", element="fp32", train=True, ignored=True),
+    _case("recomputed", 1300, 64, 1000, "edge", train=True, reduction="none", smoothed=True),
+    _case("fp16", 600, 64, 50257, "edge", element="fp16", train=True),
+)
+
+
+def random_config(random: Random) -> dict[str, Value]:
+    return {
+        "rows": random.randint(1, 1200),
+        "dim": random.randint(1, 100),
+        "columns": round(2 ** random.uniform(0, 13)),
+        **random_options(random),
+    }
+
+
+def _bytes(case: Case) -> int:
+    """Of the two factors, and as much again for their gradients."""
+    elements = (case["rows"] + case["columns"]) * case["dim"]
+    return (2 if case.get("train") else 1) * elements * ELEMENT_BYTES[element_of(case)]
+
+
+RECIPE = Recipe(
+    name="linear-cross-entropy",
+    summary="A language model's last layer and loss, without ever holding all the logits.",
+    cases=CASES,
+    inputs=Lazy(REFERENCE, "inputs"),
+    reference=Lazy(REFERENCE, "reference"),
+    yardstick=Lazy(REFERENCE, "yardstick"),
+    flops=lambda case: (
+        (6 if case.get("train") else 2) * case["rows"] * case["dim"] * case["columns"]
+    ),
+    bytes=_bytes,
+    precision=element_of,
+    baselines=(
+        Baseline("torch", Lazy(REFERENCE, "eager")),
+        Baseline("compile", Lazy(REFERENCE, "compiled"), ("cuda",), ("tinyllama-train",)),
+        Baseline("liger", Lazy(REFERENCE, "liger"), ("cuda",), ("tinyllama-train",)),
+        Baseline("quack", Lazy(REFERENCE, "quack"), ("cuda",), ("tinyllama-train",)),
+    ),
+    random_config=random_config,
+    candidate_cases=("forward",),
+    kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.linear_cross_entropy.op", "bind")),
+)

@@ -1,0 +1,1 @@
+"""Private: `cc.softmax` and its kernels."""
