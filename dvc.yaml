@@ -7,7 +7,7 @@
 vars:
   - stage: python3 -m cuda_cookbook.cli.stage
   - work: .cookbook/pipeline
-  - recipes: [attention, attention-backward, matmul, add, relu, transpose, strided-copy, overhead, softmax, cross-entropy, linear-cross-entropy]
+  - recipes: [attention, attention-backward, matmul, add, relu, transpose, strided-copy, overhead, softmax, cross-entropy, linear-cross-entropy, rms-norm, layer-norm]
 
 # For `dvc params diff` and `dvc exp show`. A setting reaches a stage through its fingerprint.
 params:

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from .ops.attention.op import attention as attention
     from .ops.attention.op import explain_attention as explain_attention
     from .ops.cross_entropy.op import cross_entropy as cross_entropy
+    from .ops.layer_norm.op import layer_norm as layer_norm
     from .ops.linear_cross_entropy.op import linear_cross_entropy as linear_cross_entropy
     from .ops.matmul.op import matmul as matmul
     from .ops.relu.op import relu as relu
+    from .ops.rms_norm.op import add_rms_norm as add_rms_norm
+    from .ops.rms_norm.op import rms_norm as rms_norm
     from .ops.softmax.op import softmax as softmax
     from .ops.transpose.op import transpose as transpose
     from .runtime.fallback import strict as strict

@@ -79,6 +79,13 @@ OPS = {
         lambda x, weight, target: F.cross_entropy(F.linear(x, weight), target),
         [MATRIX, Floats((16, 40), 0.2), Integers((24,), 16)],
     ),
+    "rms_norm": Op(F.rms_norm, [MATRIX, [40], ROW], has_old_onnx=False),
+    "add_rms_norm": Op(
+        lambda x, residual, *rest: (F.rms_norm(x + residual, *rest), x + residual),
+        [MATRIX, MATRIX, [40], ROW],
+        has_old_onnx=False,
+    ),
+    "layer_norm": Op(F.layer_norm, [MATRIX, [40], ROW, ROW]),
     "attention": Op(
         F.scaled_dot_product_attention, [Floats((2, 2, 128, 64))] * 3, on_gpu=torch.float16
     ),

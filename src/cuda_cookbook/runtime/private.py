@@ -72,6 +72,11 @@ def has_own_ops(tensor_type: type[Tensor]) -> bool:
     return any(base not in ordinary and hooks & vars(base).keys() for base in tensor_type.__mro__)
 
 
+def has_autocast_rule(op_name: str) -> bool:
+    """Whether autocast changes this op's dtypes on a GPU, which depends on torch's version."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op_name, "AutocastCUDA")
+
+
 def matmul_precision() -> str:
     """`torch.backends.cuda.matmul.fp32_precision`, in a fifth of the time."""
     return torch._C._get_fp32_precision_getter("cuda", "matmul")

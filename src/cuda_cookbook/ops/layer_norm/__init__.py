@@ -1,0 +1,1 @@
+"""Private: `cc.layer_norm` and its kernels."""

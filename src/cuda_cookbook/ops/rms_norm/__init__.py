@@ -1,0 +1,1 @@
+"""Private: `cc.rms_norm`, `cc.add_rms_norm` and their kernels."""
