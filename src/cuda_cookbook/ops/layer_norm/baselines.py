@@ -1,11 +1,14 @@
 """What a user would call in place of `cc.layer_norm`: PyTorch, Liger or quack."""
 
+from functools import partial
+
 from torch import Tensor
 from torch.nn import functional
 
 from cuda_cookbook.ops.baselines import compiled_once
 from cuda_cookbook.ops.layer_norm.reference import EPS
-from cuda_cookbook.ops.rms_norm.baselines import peer, with_gradients
+from cuda_cookbook.ops.peers import call_peer
+from cuda_cookbook.ops.rms_norm.baselines import LIGER, with_gradients, within_peers_width
 from cuda_cookbook.ops.rms_norm.reference import Tensors
 
 
@@ -22,24 +25,22 @@ def compiled(x: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | None = 
     return with_gradients(compiled_once(_pytorch), (x, weight, bias), (upstream,))
 
 
-@peer("Liger")
+def _liger(x: Tensor, weight: Tensor, bias: Tensor) -> Tensors:
+    return (call_peer(LIGER, "liger_layer_norm", within_peers_width(x), weight, bias, EPS),)
+
+
 def liger(x: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | None = None) -> Tensors:
-    from liger_kernel.ops import LigerLayerNormFunction
-
-    def forward(*tensors: Tensor) -> Tensors:
-        return (LigerLayerNormFunction.apply(*tensors, EPS),)
-
-    return with_gradients(forward, (x, weight, bias), (upstream,))
+    return with_gradients(_liger, (x, weight, bias), (upstream,))
 
 
-@peer("quack")
 def quack(x: Tensor, weight: Tensor, bias: Tensor, upstream: Tensor | None = None) -> Tensors:
     """It has the two passes as plain functions, and the first wants fp32 parameters."""
-    from quack.rmsnorm import layernorm_bwd, layernorm_fwd
-
-    rows, wide_weight = x.flatten(0, -2), weight.float()
+    given = (within_peers_width(x).flatten(0, -2), weight.float())
+    forward = partial(call_peer, "quack.rmsnorm", "layernorm_fwd", *given, bias.float(), EPS)
     if upstream is None:
-        return (layernorm_fwd(rows, wide_weight, bias.float(), EPS).view(x.shape),)
-    out, scale, mean = layernorm_fwd(rows, wide_weight, bias.float(), EPS, True, True)
-    dx, dweight, dbias = layernorm_bwd(rows, wide_weight, upstream.flatten(0, -2), scale, mean)
+        return (forward().view(x.shape),)
+    out, scale, mean = forward(return_rstd=True, return_mean=True)
+    dx, dweight, dbias = call_peer(
+        "quack.rmsnorm", "layernorm_bwd", *given, upstream.flatten(0, -2), scale, mean
+    )
     return out.view(x.shape), dx.view(x.shape), dweight.to(weight.dtype), dbias.to(bias.dtype)

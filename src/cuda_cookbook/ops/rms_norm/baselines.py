@@ -1,7 +1,6 @@
 """What a user would call in place of `cc.rms_norm`: PyTorch, Liger or quack."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,7 +9,11 @@ from torch.nn import functional
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.ops.baselines import compiled_once
+from cuda_cookbook.ops.peers import call_peer
 from cuda_cookbook.ops.rms_norm.reference import EPS, Tensors
+
+LIGER = "liger_kernel.transformers.functional"
+_WIDEST_FOR_PEERS = 65536  # Liger's limit, past which it raises a plain RuntimeError
 
 
 def with_gradients(
@@ -29,16 +32,10 @@ def with_gradients(
     return (*(out.detach() for out in outputs), *torch.autograd.grad(outputs, leaves, given))
 
 
-@contextmanager
-def peer(name: str) -> Iterator[None]:
-    """Another library may be missing, or fail to build or take a case, each in its own way."""
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise UnsupportedError(f"{name} does not run: {cause:.200}") from error
+def within_peers_width(x: Tensor) -> Tensor:
+    if not x.numel() or x.size(-1) > _WIDEST_FOR_PEERS:
+        raise UnsupportedError(f"it is given only rows of 1 to {_WIDEST_FOR_PEERS:,} elements")
+    return x
 
 
 def _pytorch(x: Tensor, weight: Tensor, residual: Tensor | None, offset: float) -> Tensors:
@@ -56,20 +53,17 @@ def _compiled(x: Tensor, weight: Tensor, residual: Tensor | None, offset: float)
 
 
 def _liger(x: Tensor, weight: Tensor, residual: Tensor | None, offset: float) -> Tensors:
-    from liger_kernel.ops import LigerFusedAddRMSNormFunction, LigerRMSNormFunction
-
     # "gemma" multiplies in fp32, as the twin does. In place, it would overwrite `upstream`.
-    options = (EPS, offset, "gemma", False)
+    rest = (weight, EPS, offset, "gemma", False)
     if residual is None:
-        return (LigerRMSNormFunction.apply(x, weight, *options),)
-    return LigerFusedAddRMSNormFunction.apply(x, residual, weight, *options)
+        return (call_peer(LIGER, "liger_rms_norm", within_peers_width(x), *rest),)
+    return call_peer(LIGER, "liger_fused_add_rms_norm", within_peers_width(x), residual, *rest)
 
 
 def _quack(x: Tensor, weight: Tensor, residual: Tensor | None, offset: float) -> Tensors:
-    from quack import rmsnorm
-
     adds = residual is not None
-    results = rmsnorm(x, weight, residual=residual, eps=EPS, prenorm=adds, weight_offset=offset)
+    options = {"residual": residual, "eps": EPS, "prenorm": adds, "weight_offset": offset}
+    results = call_peer("quack", "rmsnorm", within_peers_width(x), weight, **options)
     return results if adds else (results,)
 
 
@@ -87,5 +81,5 @@ def _run(
 
 eager = partial(_run, _pytorch)
 compiled = partial(_run, _compiled)
-liger = peer("Liger")(partial(_run, _liger))
-quack = peer("quack")(partial(_run, _quack))
+liger = partial(_run, _liger)
+quack = partial(_run, _quack)

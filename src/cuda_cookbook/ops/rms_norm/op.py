@@ -29,7 +29,8 @@ from cuda_cookbook.ops.rms_norm.launches import (
 from cuda_cookbook.ops.rms_norm.pytorch import is_widened
 from cuda_cookbook.ops.rms_norm.reference import EPS, Tensors
 from cuda_cookbook.ops.rms_norm.variants import FORWARD, SHIPPED, backward_config, forward_config
-from cuda_cookbook.runtime.operator import NAMESPACE, Operator
+from cuda_cookbook.ops.scripted import scripted_op
+from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.private import script_as
 from cuda_cookbook.runtime.tensors import same_shape
 
@@ -202,17 +203,10 @@ def add_rms_norm(
     return ADD_RMS_NORM.run(input, residual, weight, hashable(normalized_shape), eps, weight_offset)
 
 
-def _make_scriptable(function: Callable[..., Any], tensors: str, results: str) -> None:
-    """TorchScript needs an op with the function's own arguments, and PyTorch has none."""
-    name = f"{NAMESPACE}::{function.__name__}"
-    rest = "SymInt[] normalized_shape, Tensor? weight=None, float? eps=None, *"
-    torch.library.define(name, f"({tensors}, {rest}, float weight_offset=0.0) -> {results}")
-    torch.library.impl(name, "CompositeImplicitAutograd", function)
-    script_as(function, name)
-
-
-_make_scriptable(rms_norm, "Tensor input", "Tensor")
-_make_scriptable(add_rms_norm, "Tensor input, Tensor residual", "(Tensor, Tensor)")
+_REST = "SymInt[] normalized_shape, Tensor? weight=None, float? eps=None, *, float weight_offset=0."
+script_as(rms_norm, scripted_op(f"rms_norm(Tensor input, {_REST}) -> Tensor", rms_norm))
+_ADDING = f"add_rms_norm(Tensor input, Tensor residual, {_REST}) -> (Tensor, Tensor)"
+script_as(add_rms_norm, scripted_op(_ADDING, add_rms_norm))
 
 
 def bind(variant: Variant) -> Callable[..., Tensors]:
