@@ -7,7 +7,23 @@
 vars:
   - stage: python3 -m cuda_cookbook.cli.stage
   - work: .cookbook/pipeline
-  - recipes: [attention, attention-backward, matmul, add, relu, transpose, strided-copy, overhead, softmax, cross-entropy, linear-cross-entropy, rms-norm, layer-norm]
+  - recipes:
+      - add
+      - attention
+      - attention-backward
+      - cross-entropy
+      - layer-norm
+      - linear-cross-entropy
+      - linear-swiglu
+      - matmul
+      - overhead
+      - relu
+      - rms-norm
+      - rope
+      - softmax
+      - strided-copy
+      - swiglu
+      - transpose
 
 # For `dvc params diff` and `dvc exp show`. A setting reaches a stage through its fingerprint.
 params:

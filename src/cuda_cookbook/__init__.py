@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from .ops.cross_entropy.op import cross_entropy as cross_entropy
     from .ops.layer_norm.op import layer_norm as layer_norm
     from .ops.linear_cross_entropy.op import linear_cross_entropy as linear_cross_entropy
+    from .ops.linear_swiglu.op import linear_swiglu as linear_swiglu
     from .ops.matmul.op import matmul as matmul
     from .ops.relu.op import relu as relu
     from .ops.rms_norm.op import add_rms_norm as add_rms_norm
     from .ops.rms_norm.op import rms_norm as rms_norm
+    from .ops.rope.op import rope as rope
     from .ops.softmax.op import softmax as softmax
+    from .ops.swiglu.op import geglu as geglu
+    from .ops.swiglu.op import swiglu as swiglu
     from .ops.transpose.op import transpose as transpose
     from .runtime.fallback import strict as strict
 

@@ -67,6 +67,11 @@ class Op:
         return function(*filled, **self.keywords)
 
 
+def rotated(x, cos, sin):
+    low, high = x.chunk(2, -1)
+    return x * cos[:, None] + torch.cat((-high, low), -1) * sin[:, None]
+
+
 MATRIX, ROW = Floats((24, 40)), Floats((40,))
 OPS = {
     "add": Op(torch.add, [MATRIX, ROW], is_simple=True),
@@ -86,6 +91,21 @@ OPS = {
         has_old_onnx=False,
     ),
     "layer_norm": Op(F.layer_norm, [MATRIX, [40], ROW, ROW]),
+    "swiglu": Op(lambda gate, up: F.silu(gate) * up, [MATRIX, MATRIX], is_simple=True),
+    "geglu": Op(
+        lambda gate, up, how: F.gelu(gate, approximate=how) * up,
+        [MATRIX, MATRIX, "tanh"],
+        is_simple=True,
+    ),
+    "linear_swiglu": Op(
+        lambda x, gate, up: F.silu(F.linear(x, gate)) * F.linear(x, up),
+        [MATRIX, *[Floats((16, 40), scale=0.05)] * 2],
+        on_gpu=torch.float16,
+    ),
+    "rope": Op(
+        lambda q, k, cos, sin: (rotated(q, cos, sin), rotated(k, cos, sin)),
+        [Floats((2, 4, 6, 16)), Floats((2, 3, 6, 16)), *[Floats((2, 6, 16), trained=False)] * 2],
+    ),
     "attention": Op(
         F.scaled_dot_product_attention, [Floats((2, 2, 128, 64))] * 3, on_gpu=torch.float16
     ),
@@ -241,6 +261,16 @@ def test_the_gradient_formulas_hold_to_second_order(name):
     torch.testing.assert_close(found, derivatives(twin(name), inputs))
 
 
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("name", [name for name in OPS if name != "attention"])
+def test_second_derivatives_are_pytorchs(name):
+    inputs = operands(name, "cuda")
+    found, expected = (tree_leaves(derivatives(f, inputs)) for f in (ours(name), twin(name)))
+    for mine, theirs in zip(found, expected, strict=True):
+        assert (mine - theirs).norm() <= 1e-2 * theirs.norm()
+
+
 @each_simple_op
 def test_opcheck_passes_on_the_cpu(name):
     # The compiler's own check is slow, and the one on a GPU makes it.
@@ -250,10 +280,11 @@ def test_opcheck_passes_on_the_cpu(name):
     assert set(outcomes.values()) == {"SUCCESS"}
 
 
-def test_the_registered_ops_train_under_torch_compile():
-    module = as_module(SIMPLE, **{name: registered(name) for name in SIMPLE})
+def test_what_is_ours_on_the_cpu_too_trains_with_symbolic_sizes():
+    names = [*SIMPLE, "attention"]  # whose fallback is more than its twin
+    module = as_module(names, **{name: registered(name) for name in SIMPLE})
     compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
-    assert_trains_like_the_twins(SIMPLE, compiled, operands_of_all(SIMPLE, "cpu"))
+    assert_trains_like_the_twins(names, compiled, operands_of_all(names, "cpu"))
 
 
 @pytest.mark.gpu
@@ -526,7 +557,9 @@ def test_checkpointing_gives_the_same_gradients(name, device, options):
 @each_group
 def test_compiled_training_is_the_twins(names, device):
     torch.compiler.reset()
-    compiled = torch.compile(as_module(names), fullgraph=True, dynamic=True, backend="aot_eager")
+    # On the CPU, symbolic sizes would only slow the tracing of PyTorch's own ops.
+    options = {"fullgraph": True, "dynamic": device == "cuda", "backend": "aot_eager"}
+    compiled = torch.compile(as_module(names), **options)
     with ours_only(device):
         assert_trains_like_the_twins(names, compiled, operands_of_all(names, device))
 

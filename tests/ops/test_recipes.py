@@ -1,4 +1,4 @@
-"""The declarations of the lab recipes, and every one of their rungs against its reference."""
+"""The declarations of the recipes, and every one of their rungs against its reference."""
 
 import pytest
 import torch
@@ -10,10 +10,12 @@ from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.baselines import with_tf32
 from cuda_cookbook.ops.matmul.reference import library, rounded_to_tf32
-from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 
-NAMES = ("add", "relu", "matmul", "transpose", "strided-copy", "overhead")
-NAMES += ("softmax", "cross-entropy", "linear-cross-entropy")
+TESTED_ELSEWHERE = ("attention", "layer-norm", "rms-norm")
+NAMES = [
+    n for n in recipe_names() if built_in_recipe(n).kernels and not n.startswith(TESTED_ELSEWHERE)
+]
 each_recipe = pytest.mark.parametrize("recipe", [*map(built_in_recipe, NAMES)], ids=NAMES)
 RUNGS = {
     f"{recipe.name}:{variant.name}": (recipe, variant)

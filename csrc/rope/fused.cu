@@ -1,0 +1,156 @@
+// Transformers rotates q with five kernels, and k with five more: a negation, a concatenation, two
+// products and a sum, each a trip through DRAM. Here a thread loads a vector from each half of a
+// head, turns the pairs in registers, and stores them. One launch takes the heads of q and k as one
+// list, where they lie. Each element moves once, so DRAM throughput should near a copy's.
+//
+//     a head   | low ....... | high ...... |      low'  = low  cos_low  - high sin_low
+//     a thread   ^^^^          ^^^^               high' = high cos_high + low  sin_high
+//
+// The gradient is the opposite turn, and the same kernel with the sines swapped and negated.
+#include <algorithm>
+
+#include "common/rows/rows.cuh"
+
+namespace cookbook::rope {
+
+struct Config {
+  using Element = ELEMENT;  // of q and k
+  using Table = TABLE;      // of cos and sin
+  static constexpr int kThreads = THREADS;
+  // A token's heads all turn by the same angles, so a thread that takes several loads those once.
+  static constexpr int kHeads = HEADS_PER_THREAD;
+};
+using Element = Config::Element;
+using Table = Config::Table;
+// The results' type, by PyTorch's rule for mixed operands.
+using Promoted = std::conditional_t<std::is_same_v<Element, Table>, Element, fp32>;
+constexpr int kLanes = rows::kLanesOf<Promoted>;
+
+// [batch, heads, tokens, dim], or a table's [batch, tokens, dim]. An axis of size 1 is broadcast.
+template <class T>
+struct Strided {
+  T* data;
+  int64_t batch_stride, head_stride, token_stride;
+
+  explicit Strided(const Tensor& tensor) : data(tensor.as<T>()) {
+    const auto stride = [&](int axis) { return tensor.size[axis] > 1 ? tensor.stride[axis] : 0; };
+    batch_stride = stride(0);
+    head_stride = tensor.rank == 4 ? stride(1) : 0;
+    token_stride = stride(tensor.rank - 2);
+  }
+
+  bool is_aligned() const {
+    return uintptr_t(data) % (kLanes * sizeof(T)) == 0 &&
+           (batch_stride | head_stride | token_stride) % kLanes == 0;
+  }
+
+  __device__ T* at(unsigned batch, unsigned token, unsigned head = 0) const {
+    return data + batch * batch_stride + token * token_stride + head * head_stride;
+  }
+};
+
+template <class From, class To>
+struct Problem {
+  Strided<From> q, k;
+  Strided<Table> cos, sin;
+  Strided<To> q_out, k_out;
+  unsigned batch, tokens, q_heads, heads, half;
+
+  explicit Problem(const Call& call)
+      : q(call.inputs[0]),
+        k(call.inputs[1]),
+        cos(call.inputs[2]),
+        sin(call.inputs[3]),
+        q_out(call.outputs[0]),
+        k_out(call.outputs[1]),
+        batch(call.inputs[0].size[0]),
+        tokens(call.inputs[0].size[2]),
+        q_heads(call.inputs[0].size[1]),
+        heads(q_heads + call.inputs[1].size[1]),
+        half(call.inputs[0].size[3] / 2) {}
+
+  // The outputs are fresh and dense, so their heads are aligned wherever `half` is.
+  bool is_aligned() const {
+    return half % kLanes == 0 && q.is_aligned() && k.is_aligned() && cos.is_aligned() &&
+           sin.is_aligned();
+  }
+
+  // Threads are numbered by token, then by group of heads, then by vector.
+  __host__ __device__ unsigned vectors() const { return ceil_div(half, kLanes); }
+  __host__ __device__ unsigned groups() const { return ceil_div(heads, Config::kHeads); }
+};
+
+template <class T>
+struct Halves {
+  rows::Vector<T, kLanes> low, high;
+};
+
+template <bool kAligned, class T>
+__device__ __forceinline__ Halves<T> load_halves(const T* head, int column, int half) {
+  return {rows::load<kLanes, kAligned>(head, column, half, 0),
+          rows::load<kLanes, kAligned>(head + half, column, half, 0)};
+}
+
+template <bool kBackward, bool kAligned, class From, class To>
+__global__ void __launch_bounds__(Config::kThreads) rotate(const Problem<From, To> p) {
+  const uint64_t index = uint64_t{blockIdx.x} * Config::kThreads + threadIdx.x;
+  const unsigned threads_a_token = p.groups() * p.vectors();
+  const unsigned position = index / threads_a_token, place = index % threads_a_token;
+  const unsigned batch = position / p.tokens, token = position % p.tokens;
+  const unsigned group = place / p.vectors();
+  const int column = place % p.vectors() * kLanes, half = p.half;
+  if (batch >= p.batch) return;
+  __builtin_assume(column < half);
+
+  // All loads come before the first store, so that they are in flight together. A group's heads
+  // lie apart, so that neighbouring threads read neighbouring heads.
+  Halves<From> heads[Config::kHeads];
+#pragma unroll
+  for (int i = 0; i < Config::kHeads; ++i) {
+    const unsigned head = min(group + i * p.groups(), p.heads - 1);
+    const From* from =
+        head < p.q_heads ? p.q.at(batch, token, head) : p.k.at(batch, token, head - p.q_heads);
+    heads[i] = load_halves<kAligned>(from, column, half);
+  }
+  const auto cos = load_halves<kAligned>(p.cos.at(batch, token), column, half);
+  const auto sin = load_halves<kAligned>(p.sin.at(batch, token), column, half);
+
+#pragma unroll
+  for (int i = 0; i < Config::kHeads; ++i) {
+    const unsigned head = group + i * p.groups();
+    const auto &low = heads[i].low, &high = heads[i].high;
+    const auto new_low = rows::Vector<To, kLanes>::of([&](int j) {
+      return low[j] * cos.low[j] + high[j] * (kBackward ? sin.high[j] : -sin.low[j]);
+    });
+    const auto new_high = rows::Vector<To, kLanes>::of([&](int j) {
+      return high[j] * cos.high[j] + low[j] * (kBackward ? -sin.low[j] : sin.high[j]);
+    });
+    To* to = head < p.q_heads ? p.q_out.at(batch, token, head)
+                              : p.k_out.at(batch, token, head - p.q_heads);
+    if (head < p.heads) {
+      rows::store<kAligned>(to, column, half, new_low);
+      rows::store<kAligned>(to + half, column, half, new_high);
+    }
+  }
+}
+
+template <bool kBackward, class From, class To>
+void run_pass(const Call& call) {
+  const Problem<From, To> p(call);
+  const int64_t threads = int64_t{p.batch} * p.tokens * p.groups() * p.vectors();
+  const Launch shape{.grid = unsigned(ceil_div(threads, Config::kThreads)),
+                     .block = Config::kThreads};
+  rows::with_constant(p.is_aligned(), [&]<bool kAligned>(std::bool_constant<kAligned>) {
+    launch<rotate<kBackward, kAligned, From, To>>(call, shape, p);
+  });
+}
+
+// Takes q, k, cos and sin; or, if the scalar is 1, the results' gradients in place of q and k.
+void run(const Call& call) {
+  call.scalars[0] ? run_pass<true, Promoted, Element>(call)
+                  : run_pass<false, Element, Promoted>(call);
+}
+
+}  // namespace cookbook::rope
+
+COOKBOOK_ENTRY(cookbook::rope::run)

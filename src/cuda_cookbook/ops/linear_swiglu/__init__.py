@@ -1,0 +1,1 @@
+"""Private: `cc.linear_swiglu` and its kernels."""

@@ -1,0 +1,159 @@
+"""`cc.linear_swiglu`."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, silu
+
+from cuda_cookbook.core.errors import UnsupportedError
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.linear_swiglu.variants import Problem, choose, config_for, slower
+from cuda_cookbook.ops.scripted import scripted_op
+from cuda_cookbook.ops.swiglu.op import GRADIENTS, swiglu
+from cuda_cookbook.ops.training import with_gradients
+from cuda_cookbook.runtime.operator import Operator
+from cuda_cookbook.runtime.plans import Run
+from cuda_cookbook.runtime.private import example_size
+from cuda_cookbook.runtime.tensors import (
+    ALIGNMENT_BYTES,
+    common_element,
+    needs_gradient,
+    same_shape,
+    starts_aligned,
+)
+
+# The result, then gate and up. Those two are empty unless they are saved for the backward pass.
+Results = tuple[Tensor, Tensor, Tensor]
+
+_SIGNATURE = "(Tensor x, Tensor gate_weight, Tensor up_weight) -> Tensor"
+_LONGEST_SIDE = 2**31 - 2**10  # rows and columns are counted in 32 bits, up to a tile past the end
+_PIECE = ALIGNMENT_BYTES // 2  # for the TMA, rows lie a multiple of this many elements apart
+
+
+def _twin(x: Tensor, gate_weight: Tensor, up_weight: Tensor) -> Tensor:
+    return silu(linear(x, gate_weight)) * linear(x, up_weight)
+
+
+def _unfused(x: Tensor, gate_weight: Tensor, up_weight: Tensor) -> Tensor:
+    """PyTorch's products, and our gate."""
+    return swiglu(linear(x, gate_weight), linear(x, up_weight))
+
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    return tensor.reshape(prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
+def _has_aligned_rows(matrix: Tensor) -> bool:
+    outer, inner, width = map(example_size, (*matrix.stride(), matrix.shape[1]))
+    return inner == 1 and outer >= width and outer % _PIECE == 0 and starts_aligned(matrix)
+
+
+def _problem(x: Tensor, gate_weight: Tensor, up_weight: Tensor, saves: bool) -> Problem:
+    element = common_element(x, gate_weight, up_weight)
+    if gate_weight.dim() != 2 or not same_shape(gate_weight.shape, up_weight.shape):
+        raise UnsupportedError("the weights are not two matrices of one shape")
+    if x.dim() == 0 or x.shape[-1] != gate_weight.shape[1]:
+        raise UnsupportedError("x is not as wide as the weights")
+    m, (n, k) = prod(map(example_size, x.shape[:-1])), map(example_size, gate_weight.shape)
+    if max(m, n, k) > _LONGEST_SIDE:
+        raise UnsupportedError("a side of a matrix does not fit 32 bits")
+    # Any linear layer copies an x that is no matrix of rows, so only its width counts.
+    is_aligned = k % _PIECE == n % _PIECE == 0
+    in_place = is_aligned and _has_aligned_rows(gate_weight) and _has_aligned_rows(up_weight)
+    return Problem(m, n, k, element, copies=not in_place)
+
+
+def _allocate(x: Tensor, gate_weight: Tensor, up_weight: Tensor, saves: bool) -> Results:
+    shape = (*x.shape[:-1], gate_weight.shape[0])
+    saved_shape = shape if saves else (0,)
+    return x.new_empty(shape), x.new_empty(saved_shape), x.new_empty(saved_shape)
+
+
+def _with_aligned_rows(matrix: Tensor) -> Tensor:
+    if _has_aligned_rows(matrix):
+        return matrix
+    rows, width = matrix.shape
+    return matrix.new_empty((rows, width + -width % _PIECE))[:, :width].copy_(matrix)
+
+
+def _launch(variant: Variant, problem: Problem, run: Run, *arguments: Any) -> Results:
+    results = _allocate(*arguments)
+    outs = [_as_matrix(result) for result in results[: 3 if arguments[3] else 1]]
+    if 0 in (problem.m, problem.n, problem.k):
+        for out in outs:
+            out.zero_()
+        return results
+    operands = [_with_aligned_rows(_as_matrix(operand)) for operand in arguments[:3]]
+    if more := -problem.n % _PIECE:
+        wider = [out.new_empty((problem.m, problem.n + more)) for out in outs]
+        run(operands, wider)  # the TMA reads the weights' missing rows as zeros
+        for out, wide in zip(outs, wider, strict=True):
+            out.copy_(wide[:, : problem.n])
+    else:
+        run(operands, outs)
+    return results
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
+    ctx.saves = inputs[3]
+    ctx.save_for_backward(*inputs[:3], *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    if upstream is None:
+        return ()
+    x, gate_weight, up_weight, gate, up = ctx.saved_tensors
+    # A graph that was recorded for inference saved nothing, and a second derivative needs to know
+    # where gate and up came from.
+    if not ctx.saves or torch.is_grad_enabled():
+        gate, up = linear(x, gate_weight), linear(x, up_weight)
+    of_gate, of_up = map(_as_matrix, GRADIENTS.run(gate, up, upstream, "silu"))
+    rows, (for_x, for_gate, for_up) = _as_matrix(x), ctx.needs_input_grad[:3]
+    return (
+        torch.addmm(of_gate @ gate_weight, of_up, up_weight).view(x.shape) if for_x else None,
+        of_gate.T @ rows if for_gate else None,
+        of_up.T @ rows if for_up else None,
+    )
+
+
+LINEAR_SWIGLU = Operator(
+    name="linear_swiglu",
+    call_schema=f"linear_swiglu{_SIGNATURE}",
+    schema="linear_swiglu_forward(Tensor x, Tensor gate_weight, Tensor up_weight, bool saves)"
+    " -> (Tensor, Tensor, Tensor)",
+    twin=_twin,
+    fallback=lambda reason, *tensors: _unfused,
+    autocasts=True,
+    normalise=lambda *tensors: (*tensors, needs_gradient(*tensors)),
+    restore=lambda results, *tensors: results[0],
+    problem=_problem,
+    choose=choose,
+    config=config_for,
+    slower=slower,
+    allocate=_allocate,
+    launch=_launch,
+    save=_save,
+    backward=_backward,
+    flops=lambda x, gate_weight, up_weight, saves: 4 * prod(x) * gate_weight[0],
+)
+
+
+@LINEAR_SWIGLU.exported(scripted_op(f"linear_swiglu_twin{_SIGNATURE}", _twin))
+def linear_swiglu(x: Tensor, gate_weight: Tensor, up_weight: Tensor) -> Tensor:
+    """`swiglu(F.linear(x, gate_weight), F.linear(x, up_weight))`, with gradients and autocast.
+
+    On Hopper, in fp16 and bf16, the forward pass is one kernel of ours. Elsewhere the products are
+    PyTorch's and the gate is `cc.swiglu`, with the usual warning. The backward pass is always
+    the kernel of `cc.swiglu`, and `torch.matmul`.
+    """
+    return LINEAR_SWIGLU.run(x, gate_weight, up_weight)
+
+
+def bind(variant: Variant) -> Callable[..., Any]:
+    forward = LINEAR_SWIGLU.bind(variant)
+    return lambda *tensors, upstream=None: with_gradients(forward, tensors, upstream)

@@ -1,0 +1,1 @@
+"""Private: `cc.rope` and its kernels."""

@@ -1,0 +1,22 @@
+"""The ladder of `rope`."""
+
+from dataclasses import replace
+
+from cuda_cookbook.core.variant import Variant
+
+FUSED = Variant(
+    "fused",
+    "q and k in one kernel, which moves each element once",
+    "rope/fused.cu",
+    config={"threads": 256, "heads_per_thread": 1},
+    timed_on=("llama-train",),
+)
+SHARED_ANGLES = replace(
+    FUSED.switch(
+        "shared-angles", "a thread loads cos and sin once for several heads", heads_per_thread=2
+    ),
+    timed_on=None,
+    shipped=True,
+)
+
+VARIANTS = (FUSED, SHARED_ANGLES)

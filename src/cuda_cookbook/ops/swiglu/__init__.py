@@ -1,0 +1,1 @@
+"""Private: `cc.swiglu`, `cc.geglu` and their kernels."""
