@@ -39,7 +39,8 @@ BASELINE_US = 100.0
 def times_us(recipe, machine):
     variants = [variant for variant in recipe.variants if variant.runs_on(machine.capability)]
     times = {v.name: 64 * 1.25 ** (len(variants) - 2 - i) for i, v in enumerate(variants)}
-    return times | {variants[-1].name: 1.25 * times[variants[-1].parent]}
+    last = variants[-1]
+    return times | ({last.name: 1.25 * times[last.parent]} if last.parent else {})
 
 
 def timed_cases(recipe, contender, timed_on, machine):

@@ -1,6 +1,8 @@
 import shutil
 import tomllib
+from functools import cache
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from cuda_cookbook.cli.main import COMMANDS
@@ -27,11 +29,15 @@ class Page(HTMLParser):
 def test_every_link_and_anchor_leads_somewhere(site):
     pages = {file: Page(file) for file in site.rglob("*.html") if file.name != "404.html"}
     broken = []
+    # Every page repeats the navigation's links.
+    resolve = cache(lambda folder, path: (folder / unquote(path)).resolve())
+    exists = cache(Path.exists)
     for file, page in pages.items():
+        folder = file.parent
         for url in map(urlsplit, set(page.targets)):
-            target = (file.parent / unquote(url.path)).resolve() if url.path else file
+            target = resolve(folder, url.path) if url.path else file
             has_anchor = not url.fragment or (target in pages and url.fragment in pages[target].ids)
-            if not url.scheme and not (target.exists() and has_anchor):
+            if not url.scheme and not (exists(target) and has_anchor):
                 broken.append((file.name, url.geturl()))
     assert len(pages) > sum(len(recipe.variants) for recipe in all_recipes())
     assert broken == []
@@ -79,7 +85,12 @@ def test_the_reference_has_every_command(site):
     assert "--timeline" in page.text
 
 
-def test_a_missing_receipt_fails_the_build_and_keeps_the_old_site(project, report, tmp_path):
+def test_a_missing_receipt_fails_the_build_and_keeps_the_old_site(
+    project, report, tmp_path, monkeypatch
+):
+    # Drawing is most of a build's time, and this one's plots are thrown away.
+    for plot in ("latency_plot", "roofline_plot", "size_plot", "speedup_plot"):
+        monkeypatch.setattr(f"cuda_cookbook.results.report.charts.{plot}", lambda *_, **__: "")
     shutil.copytree(project / "receipts", tmp_path / "receipts")
     (tmp_path / "receipts/h100/add/grid-2d.profile.json").unlink()
     (tmp_path / "site").mkdir()
