@@ -15,8 +15,7 @@ MODELS = ("llama-train", "qwen-forward")
 
 
 def heads(name: str, element: str, sizes: tuple[int, ...], *tags: str, **form: Value) -> Case:
-    """`train` adds the backward pass, `own_positions` gives each sequence tables of its own, and
-    `table` is their type."""
+    """`train` adds the backward pass, and `own_positions` gives each sequence its own tables."""
     config = {**dict(zip(SIZES, sizes, strict=True)), "element": element, **form}
     return Case(name, config, tags=tags if form.get("train") else (*tags, "forward"))
 
@@ -29,7 +28,6 @@ CASES = (
     heads("one-token", "fp32", (5, 7, 2, 1, 32), "edge", "cpu", own_positions=True),
     heads("ragged", "bf16", (3, 5, 1, 77, 21), "edge", train=True),
     heads("own-positions", "fp16", (3, 9, 3, 130, 40), "edge", train=True, own_positions=True),
-    heads("fp32-tables", "bf16", (2, 6, 3, 99, 32), "edge", train=True, table="fp32"),
     *(
         replace(heads(layout, "bf16", (2, 5, 2, 67, 64), "edge", train=True), layout=layout)
         for layout in ("transposed", "strided", "offset")
@@ -51,10 +49,10 @@ def random_config(random: Random) -> dict[str, Value]:
 
 
 def units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
-    element, table = case["element"], case.get("table", case["element"])
-    if not variant.shipped and (element, table) != ("bf16", "bf16"):
+    element = case["element"]
+    if not variant.shipped and element != "bf16":
         return ()
-    return (variant.unit(capability, element=element, table=table),)
+    return (variant.unit(capability, element=element, table=element),)
 
 
 def rotated_elements(case: Case) -> int:

@@ -14,25 +14,23 @@ from cuda_cookbook.ops.peers import call_peer
 
 Tensors = tuple[Tensor, ...]
 
-_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-
 
 def inputs(case: Case, draw: Draw) -> Arguments:
     """As a model passes them: views of projections, and tables whose two halves are equal."""
     batch, tokens, half = case["batch"], case["tokens"], case["half"]
-    element, table = _DTYPES[case["element"]], _DTYPES[case.get("table", case["element"])]
 
-    def q_and_k(dtype: torch.dtype) -> list[Tensor]:
-        heads = case["heads"], case["kv_heads"]
+    def q_and_k() -> list[Tensor]:
+        heads, dtype = (case["heads"], case["kv_heads"]), case["element"]
         return [draw(batch, tokens, n, 2 * half, dtype=dtype).transpose(1, 2) for n in heads]
 
     shape = (batch if case.get("own_positions") else 1, tokens, half)
     turns = torch.rand(shape, generator=draw.generator, device=draw.device, dtype=torch.float32)
     angles = 2 * math.pi * turns.repeat(1, 1, 2)
-    operands = *q_and_k(element), angles.cos().to(table), angles.sin().to(table)
+    q, k = q_and_k()
+    operands = q, k, angles.cos().to(q.dtype), angles.sin().to(q.dtype)
     if not case.get("train"):
         return Arguments(operands)
-    q_upstream, k_upstream = q_and_k(torch.promote_types(element, table))
+    q_upstream, k_upstream = q_and_k()
     return Arguments(operands, {"q_upstream": q_upstream, "k_upstream": k_upstream})
 
 
@@ -63,8 +61,7 @@ def yardstick(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, **upstream: Tensor
     wide = eager(
         *(x.float() for x in (q, k, cos, sin)), **{name: x.float() for name, x in upstream.items()}
     )
-    promoted = torch.promote_types(q.dtype, cos.dtype)
-    return *(x.to(promoted) for x in wide[:2]), *(x.to(q.dtype) for x in wide[2:])
+    return tuple(x.to(q.dtype) for x in wide)
 
 
 def _step(forward: Callable[..., Tensors], *tensors: Tensor, **upstream: Tensor | None) -> Tensors:

@@ -12,6 +12,6 @@ def run(
     def rotated(x: torch.Tensor) -> torch.Tensor:
         low, high = x.float().chunk(2, -1)
         wide = x.float() * cos[:, None] + torch.cat((-high, low), -1) * sin[:, None]
-        return wide.to(torch.promote_types(x.dtype, cos.dtype))
+        return wide.to(x.dtype)
 
     return rotated(q), rotated(k)
