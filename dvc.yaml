@@ -11,6 +11,7 @@ vars:
       - add
       - attention
       - attention-backward
+      - attention-decode
       - cross-entropy
       - layer-norm
       - linear-cross-entropy

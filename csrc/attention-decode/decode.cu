@@ -1,0 +1,72 @@
+// Decoding has a query or a few for each head, so nearly all of its time goes to reading K and V.
+// The prefill kernel gives each query head a block of its own, which reads its group's keys once
+// more and fills one row of a tall tile. Here a block takes all the heads that share a key head, as
+// the rows of one short tile, and its warps take different keys. Each key is read once: the bytes
+// from L2 should fall by the size of the group, and DRAM's throughput rise toward its peak.
+#include <climits>
+
+#include "attention-decode/cache.cuh"
+#include "attention-decode/logits.cuh"
+#include "attention-decode/merge.cuh"
+#include "attention-decode/products.cuh"
+#include "common/ptx/tma.cuh"
+
+namespace cookbook::decode {
+
+constexpr int kRingBytes = kStages * kStageBytes;
+constexpr int kSharedBytes = std::max(kRingBytes + Queries::kSharedBytes, kPartsBytes);
+static_assert(kSharedBytes <= 99 * 1024 || kStages > 3, "an L4 gives a block no more");
+
+__global__ void __launch_bounds__(kThreads, 1) attend(const __grid_constant__ Arguments a) {
+  extern __shared__ __align__(1024) char shared[];
+  const uint32_t ring = ptx::shared_address(shared);
+  const auto stage_of = [&](unsigned tile) { return ring + tile % kStages * kStageBytes; };
+
+  Job job(a);
+  if constexpr (kLaunchesEarly) ptx::wait_for_previous_kernel(), ptx::let_next_kernel_launch();
+  job.find_keys(a);
+  Loader loader(a, job);
+#pragma unroll 1
+  for (int tile = 0; tile < kStages - 1; ++tile) loader.start(tile, stage_of(tile));
+  Queries queries(a, job, reinterpret_cast<uint4*>(shared + kRingBytes));
+  Logits logits(a, job);
+  append(a, job);
+
+  RunningSoftmax softmax;
+  Output out;
+#pragma unroll 1
+  for (int tile = 0; tile < job.tiles; ++tile) {
+    // Past the barrier this tile has arrived whole, and every warp has left the one before it,
+    // whose stage is filled next.
+    ptx::wait_for_copies<kStages - 2>();
+    if constexpr (kWgmma) ptx::fence_async_proxy();
+    __syncthreads();
+    if constexpr (!kWgmma) loader.start(tile + kStages - 1, stage_of(tile + kStages - 1));
+
+    Scores scores;
+    multiply_keys(scores, queries, stage_of(tile));
+    if constexpr (kWgmma) loader.start(tile + kStages - 1, stage_of(tile + kStages - 1));
+    wait_for_scores(scores);
+    logits.make(scores, tile);
+    softmax.update(scores, out);
+    multiply_values(out, scores, stage_of(tile) + kTileBytes);
+  }
+  __syncthreads();
+  merge_warps(a, job, softmax, out, reinterpret_cast<float*>(shared));
+}
+
+void run(const Call& call) {
+  const Arguments a = Arguments::of(call);
+  const int64_t blocks = int64_t{a.batch} * a.splits * a.kv_heads * a.row_tiles;
+  require(blocks <= INT_MAX, "decoding takes fewer than 2^31 blocks");
+  const Launch shape{.grid = unsigned(blocks),
+                     .block = kThreads,
+                     .shared_bytes = kSharedBytes,
+                     .overlap_previous = kLaunchesEarly};
+  launch<attend>(call, shape, a);
+  if (a.splits > 1) launch_merge(call, a);
+}
+
+}  // namespace cookbook::decode
+
+COOKBOOK_ENTRY(cookbook::decode::run)

@@ -1,0 +1,1 @@
+"""Attention for few queries against many keys, and against a cache."""
