@@ -13,7 +13,7 @@ def _case(
     name: str, rows: int, columns: int, *tags: str, layout: str = "contiguous", **more: Value
 ) -> Case:
     config = {"rows": rows, "columns": columns, "element": "bf16", **more}
-    return Case(name, config, layout=layout, tags=tags if "train" in more else (*tags, "forward"))
+    return Case(name, config, layout=layout, tags=tags)
 
 
 CASES = (
@@ -62,6 +62,6 @@ RECIPE = Recipe(
         Baseline("quack", Lazy(REFERENCE, "quack"), ("cuda",)),
     ),
     random_config=random_config,
-    candidate_cases=("forward",),
+    candidate_cases=("gpt2", "cpu", "edge"),  # the starters have no backward pass
     kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.cross_entropy.op", "bind")),
 )

@@ -12,7 +12,7 @@ REFERENCE = "ops.linear_cross_entropy.reference"
 
 def _case(name: str, rows: int, dim: int, classes: int, *tags: str, **more: Value) -> Case:
     config = {"rows": rows, "dim": dim, "columns": classes, "element": "bf16", **more}
-    return Case(name, config, tags=tags if "train" in more else (*tags, "forward"))
+    return Case(name, config, tags=tags)
 
 
 CASES = (
@@ -61,6 +61,6 @@ RECIPE = Recipe(
         Baseline("quack", Lazy(REFERENCE, "quack"), ("cuda",), ("tinyllama-train",)),
     ),
     random_config=random_config,
-    candidate_cases=("forward",),
+    candidate_cases=("gpt2", "cpu", "edge"),  # the starters have no backward pass
     kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.linear_cross_entropy.op", "bind")),
 )

@@ -15,7 +15,7 @@ def _case(
     name: str, rows: int, columns: int, *tags: str, layout: str = "contiguous", **more: Value
 ) -> Case:
     config = {"rows": rows, "columns": columns, "element": "bf16", **more}
-    return Case(name, config, layout=layout, tags=tags if "train" in more else (*tags, "forward"))
+    return Case(name, config, layout=layout, tags=tags)
 
 
 CASES = (
@@ -68,6 +68,5 @@ RECIPE = Recipe(
     ),
     random_config=random_config,
     takes_infinities=True,
-    candidate_cases=("forward",),
     kernels=Kernels(VARIANTS, units, Lazy("ops.softmax.op", "bind")),
 )
