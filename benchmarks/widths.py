@@ -58,6 +58,11 @@ def recorded(function: Callable[[Tensor], Tensor], inputs: list[Tensor]) -> Call
     return graph.replay
 
 
+def copy(x: Tensor) -> Tensor:
+    """Of a round number of elements: any other is copied more slowly, which would lower the bar."""
+    return x.view(-1)[: x.numel() - x.numel() % 2**18].clone()
+
+
 def shares_of_a_copy(ops: list[str], width: int, size: int, dtype: torch.dtype) -> list[float]:
     rows = -(-size // (width * dtype.itemsize))
     inputs = [torch.randn(rows, width, device="cuda", dtype=dtype) for _ in range(INPUTS)]
@@ -65,9 +70,13 @@ def shares_of_a_copy(ops: list[str], width: int, size: int, dtype: torch.dtype) 
         "weight": inputs[0][0].clone(),
         "target": torch.randint(width, (rows,), device="cuda"),
     }
-    functions = {"copy": torch.clone} | {op: partial(OPS[op][0], **others) for op in ops}
+    functions = {"copy": copy} | {op: partial(OPS[op][0], **others) for op in ops}
     times = medians_ms({name: recorded(function, inputs) for name, function in functions.items()})
-    return [OPS[op][1] / 2 * times["copy"] / times[op] for op in ops]
+    copy_rate = 2 * copy(inputs[0]).nbytes / times["copy"]
+    moved = {op: OPS[op][1] * inputs[0].nbytes for op in ops}
+    if "cross_entropy" in moved:
+        moved["cross_entropy"] += others["target"].nbytes
+    return [moved[op] / times[op] / copy_rate for op in ops]
 
 
 def holds_bandwidth(ops: list[str], widths: list[int], size: int, dtype: torch.dtype) -> bool:

@@ -52,6 +52,10 @@ struct Gaps {
     return count ? fmaf(count, max - old_max, sum) : 0;
   }
 
+  __device__ __forceinline__ void absorb(float x, float old_max, float max) {
+    sum = below(old_max, max) + (max - x), ++count;
+  }
+
   template <class Share, class Held>
   __device__ __forceinline__ void absorb(const Share& share, Held& held, float old_max, float max) {
     sum = below(old_max, max);

@@ -1,10 +1,14 @@
 // The losses, in one pass over the logits, and then their sum in a fixed order.
 #pragma once
 
+#include "common/ptx/roles.cuh"
 #include "common/rows/team.cuh"
 #include "cross-entropy/problem.cuh"
 
 namespace cookbook::cross_entropy {
+
+// Whether the second kernel may be launched while the first still runs.
+constexpr bool kOverlap = OVERLAP;
 
 // In any thread of the block's first warp. Unlike a team's sum, it spans all the block's teams.
 __device__ __forceinline__ float2 sum_over_block(float2 part) {
@@ -18,12 +22,13 @@ __device__ __forceinline__ float2 sum_over_block(float2 part) {
   return reduce_in_warp(thread < warps ? from_warps[thread] : float2{}, Add{});
 }
 
-// `stats` gets each row's maximum and sum. A block's entry in `totals` gets the sums of its rows'
-// losses and weights; without a reduction, `losses` gets each loss instead.
-template <int kSlots, bool kAligned, bool kSmooths>
+// `stats`, unless null, gets each row's maximum and sum. A block's entry in `totals` gets the sums
+// of its rows' losses and weights; without a reduction, `losses` gets each loss instead.
+template <int kSlots, bool kSmooths>
 __global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numbers losses,
                                                            float2* stats, float2* totals) {
   const auto& [logits, targets, weights, reduction] = problem;
+  if constexpr (kOverlap) ptx::let_next_kernel_launch();
   Team team;
   float2 total{};
   for (unsigned first = blockIdx.x * blockDim.y; first < logits.count;
@@ -31,18 +36,28 @@ __global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numb
     const unsigned row = first + threadIdx.y;
     const int64_t given = targets.of(row, logits.count);
     const Element* x = logits[row];
-    Share<kLanes, kSlots, kAligned> share(team, x, logits.width_of(row));
+
+    // Nothing is written, so the order is free: first the whole vectors, then the row's two ends.
+    const int width = logits.width_of(row);
+    const int head = min(width, int(-reinterpret_cast<uintptr_t>(x) / sizeof(Element) % kLanes));
+    const int body = (width - head) / kLanes * kLanes;
+    Share<kLanes, kSlots, true> share(team, x + head, body);
 
     // The first piece does not wait for the target. An ignored row is read no further.
     MaxAndSum part;
     Gaps gaps;
     do {
-      auto held = share.load(x, -INFINITY);
+      auto held = share.load(x + head, -INFINITY);
       const float old_max = part.max;
       part = absorb(part, held);
       if constexpr (kSmooths) gaps.absorb(share, held, old_max, part.max);
       share.next();
     } while (share.remains() && given != targets.ignore_index);
+    for (int i = team.rank(); i < width - body; i += team.size()) {
+      const float value = float(x[i < head ? i : body + i]), old_max = part.max;
+      part = absorb(part, value);
+      if constexpr (kSmooths) gaps.absorb(value, old_max, part.max);
+    }
 
     const int target = team.rank() == 0 ? targets.checked(given, logits.width) : kIgnored;
     const float at_target = target == kIgnored ? 0 : float(x[target]);
@@ -50,7 +65,7 @@ __global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numb
     const float gap = kSmooths ? team.sum(gaps.below(part.max, whole.max)) / logits.width : 0;
     if (team.rank() > 0 || row >= logits.count) continue;
 
-    stats[row] = {whole.max, whole.sum};
+    if (stats) stats[row] = {whole.max, whole.sum};
     float loss = 0;
     if (target != kIgnored) {
       const float weight = problem.weight_of(target);
@@ -68,6 +83,7 @@ __global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numb
 __global__ __launch_bounds__(kMostThreads) void add_totals(const float2* totals, int count,
                                                            bool is_mean, Numbers loss,
                                                            float* divisor) {
+  if constexpr (kOverlap) ptx::wait_for_previous_kernel();
   float2 total{};
 #pragma unroll 8
   for (int i = threadIdx.x; i < count; i += kMostThreads) total = Add{}(total, totals[i]);
@@ -82,19 +98,20 @@ template <int kSlots>
 void launch_forward(const Call& call, const TeamLimits& limits) {
   const Problem problem(call);
   const Numbers loss(call.outputs[0]);
-  float2 *stats = call.outputs[1].as<float2>(), *totals = call.outputs[3].as<float2>();
-  const bool is_aligned = problem.logits.is_aligned(kLanes);
-  const int threads = ceil_div(vectors_in(problem.logits.width, kLanes, is_aligned), kSlots);
-  Launch shape = teams_for(problem.logits.count, threads, limits);
+  float2* stats = call.outputs[1].numel() ? call.outputs[1].as<float2>() : nullptr;
+  float2* totals = call.outputs[3].as<float2>();
+  // A long row is cut into equal pieces, so that the last is not mostly filling.
+  const int threads = std::max(1, ceil_div(problem.logits.width / kLanes, kSlots));
+  const int pieces = ceil_div(threads, limits.threads);
+  Launch shape = teams_for(problem.logits.count, ceil_div(threads, pieces), limits);
   shape.grid.x = std::min<int64_t>(shape.grid.x, call.outputs[3].size[0]);
-  with_constant(is_aligned, [&](auto aligned) {
-    with_constant(problem.targets.smoothing > 0, [&](auto smooths) {
-      launch<row_losses<kSlots, aligned, smooths>>(call, shape, problem, loss, stats, totals);
-    });
+  with_constant(problem.targets.smoothing > 0, [&](auto smooths) {
+    launch<row_losses<kSlots, smooths>>(call, shape, problem, loss, stats, totals);
   });
   if (problem.reduction == Reduction::kNone) return;
-  launch<add_totals>(call, {.grid = 1, .block = kMostThreads}, totals, int(shape.grid.x),
-                     problem.reduction == Reduction::kMean, loss, call.outputs[2].as<float>());
+  launch<add_totals>(call, {.grid = 1, .block = kMostThreads, .overlap_previous = kOverlap}, totals,
+                     int(shape.grid.x), problem.reduction == Reduction::kMean, loss,
+                     call.outputs[2].as<float>());
 }
 
 }  // namespace cookbook::cross_entropy

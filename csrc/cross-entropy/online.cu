@@ -9,10 +9,15 @@
 namespace cookbook::cross_entropy {
 
 void run(const Call& call) {
-  if (call.input_count == 3) {
-    launch_forward<4>(call, {.threads = 512, .fill_to = 256});
+  // Eight vectors a thread keep more bytes in flight, but leave a short row so few threads that
+  // their loads no longer fill a cache line.
+  constexpr int kShortRow = 32 * kLanes;
+  if (call.input_count > 3) {
+    launch_backward<2>(call, {.threads = 128});
+  } else if (Problem(call).logits.width <= kShortRow) {
+    launch_forward<4>(call, {});
   } else {
-    launch_backward<2>(call, {.threads = 256});
+    launch_forward<8>(call, {.threads = 512});
   }
 }
 

@@ -6,11 +6,14 @@
 
 namespace cookbook::softmax {
 
+// Small blocks share an SM, so that one loads while another waits for its cluster.
+constexpr TeamLimits kLimits{.blocks = kMostBlocks, .split_above = 128};
+
 void run(const Call& call) {
   if (call.input_count == 1) {
-    launch_forward<8, true>(call, {.blocks = kMostBlocks});
+    launch_forward<8, true>(call, kLimits);
   } else {
-    launch_backward<4, true>(call, {.blocks = kMostBlocks});
+    launch_backward<4, true>(call, kLimits);
   }
 }
 

@@ -7,10 +7,13 @@
 namespace cookbook::softmax {
 
 void run(const Call& call) {
-  if (call.input_count == 1) {
-    launch_forward<4, false>(call, {});
+  constexpr int kSlots = 4;  // vectors a thread; twice as many hold a row that is twice as long
+  if (call.input_count == 2) {
+    launch_backward<kSlots, false>(call, {});
+  } else if (Input(call.inputs[0]).width < kMostThreads * kSlots * kLanes) {
+    launch_forward<kSlots, false>(call, {});
   } else {
-    launch_backward<4, false>(call, {});
+    launch_forward<2 * kSlots, false>(call, {});
   }
 }
 

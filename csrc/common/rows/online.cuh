@@ -30,6 +30,11 @@ __device__ __forceinline__ float max_of(const Held<T, kLanes, kSlots>& held) {
   }
 }
 
+__device__ __forceinline__ MaxAndSum absorb(MaxAndSum so_far, float x) {
+  const float max = fmaxf(so_far.max, x);
+  return {max, fmaf(so_far.sum, exp_below(so_far.max, max), exp_below(x, max))};
+}
+
 // The piece's filling must be -infinity, which adds nothing.
 template <class T, int kLanes, int kSlots>
 __device__ __forceinline__ MaxAndSum absorb(MaxAndSum so_far, const Held<T, kLanes, kSlots>& held) {

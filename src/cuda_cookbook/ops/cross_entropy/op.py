@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy as _torch_cross_entropy
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.cross_entropy.arguments import REDUCTIONS, require_classes, require_options
-from cuda_cookbook.ops.cross_entropy.variants import ONLINE
+from cuda_cookbook.ops.cross_entropy.variants import ONLINE, Problem, config_for, slower
 from cuda_cookbook.ops.rows import as_rows, count_and_width, lies_in_rows
 from cuda_cookbook.ops.scripted import scripted_op
 from cuda_cookbook.ops.training import with_gradients
@@ -23,11 +23,6 @@ from cuda_cookbook.runtime.tensors import common_element, needs_gradient
 # The forward pass has at most this many blocks, so that one block can add up their totals at once.
 _MOST_TOTALS = 8192
 _OPTIONS = "int ignore_index, str reduction, float label_smoothing"
-
-
-class Problem(NamedTuple):
-    element: str
-    is_copied: bool  # the classes do not lie along memory
 
 
 def _twin(
@@ -44,13 +39,18 @@ def _twin(
 
 
 def _normalise(logits: Tensor, *rest: Any, in_fp32: bool) -> tuple[Any, ...]:
-    """The kernels take the classes last, and the dtype of the loss."""
+    """The kernels take the classes last, the dtype of the loss, and whether to save statistics."""
     weight = rest[1]
     is_autocast = torch.is_autocast_enabled("cuda")
     dtype = torch.float32 if in_fp32 or is_autocast else logits.dtype
     if weight is not None and not (weight.dtype == dtype or is_autocast):
         raise UnsupportedError("the tensors differ in dtype")
-    return logits.movedim(1, -1) if logits.dim() > 2 else logits, *rest, dtype
+    return (
+        logits.movedim(1, -1) if logits.dim() > 2 else logits,
+        *rest,
+        dtype,
+        needs_gradient(logits),
+    )
 
 
 def _problem(logits: Tensor, target: Tensor, weight: Tensor | None, *options: Any) -> Problem:
@@ -69,17 +69,19 @@ def _problem(logits: Tensor, target: Tensor, weight: Tensor | None, *options: An
 
 def _allocate(logits: Tensor, target: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The loss; and for the backward pass, each row's maximum and sum, and the mean's divisor."""
-    _, _, reduction, _, dtype = rest
+    _, _, reduction, _, dtype, save_stats = rest
     is_reduced = reduction != "none"
     return (
         logits.new_empty(() if is_reduced else target.shape, dtype=dtype),
-        logits.new_empty((target.numel(), 2), dtype=torch.float32),
+        logits.new_empty((target.numel(), 2) if save_stats else 0, dtype=torch.float32),
         logits.new_empty(int(is_reduced), dtype=torch.float32),
     )
 
 
 def _run(run: Run, tensors: tuple[Any, ...], outputs: list[Tensor], *options: Any) -> None:
     logits, *others = tensors
+    if not logits.numel():  # which counts as contiguous whatever its strides
+        logits = logits.new_empty(logits.shape)
     ignore_index, reduction, smoothing = options
     dense = [x if x is None else as_rows(x.contiguous()) for x in others]
     scalars = (ignore_index, REDUCTIONS.index(reduction), smoothing)
@@ -103,16 +105,8 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor, ...]
     return () if upstream is None else (BACKWARD.run(*ctx.saved_tensors, upstream, *ctx.options),)
 
 
-def _slower(problem: Problem, card: object) -> str | None:
-    reason = "PyTorch is faster where a row's classes are not neighbours in memory"
-    return reason if problem.is_copied else None
-
-
 _operator = partial(
-    Operator,
-    name="cross_entropy",
-    choose=lambda problem, card: ONLINE,
-    config=lambda variant, problem, card: {"element": problem.element},
+    Operator, name="cross_entropy", choose=lambda problem, card: ONLINE, config=config_for
 )
 
 
@@ -120,12 +114,13 @@ def _forward(name: str, twin: Callable[..., Tensor], *, in_fp32: bool) -> Operat
     arguments = f"Tensor input, Tensor target, Tensor? weight, {_OPTIONS}"
     return _operator(
         call_schema=f"{name}({arguments}) -> Tensor",
-        schema=f"{name}_forward({arguments}, ScalarType dtype) -> (Tensor, Tensor, Tensor)",
+        schema=f"{name}_forward({arguments}, ScalarType dtype, bool save_stats)"
+        " -> (Tensor, Tensor, Tensor)",
         twin=twin,
         normalise=partial(_normalise, in_fp32=in_fp32),
         restore=lambda results, *call: results[0],
         problem=_problem,
-        slower=_slower,
+        slower=slower,
         allocate=_allocate,
         launch=_launch,
         save=_save,
@@ -155,6 +150,12 @@ def _pytorchs_backward(logits: Tensor, target: Tensor, weight: Any, *rest: Any) 
     return torch.func.vjp(loss, logits)[1](_widened(upstream))[0]
 
 
+def _backward_problem(*given: Any) -> Problem:
+    if given[3].dim() != 2:
+        raise UnsupportedError("the forward pass was traced without gradients")
+    return _problem(*given[:3], *given[6:])
+
+
 def _launch_backward(variant: Variant, problem: Problem, run: Run, *given: Any) -> Tensor:
     gradient = given[0].new_empty(given[0].shape)
     _run(run, given[:6], [gradient], *given[6:])
@@ -165,7 +166,7 @@ BACKWARD = _operator(
     schema="cross_entropy_backward(Tensor input, Tensor target, Tensor? weight, Tensor stats,"
     f" Tensor divisor, Tensor upstream, {_OPTIONS}) -> Tensor",
     twin=_pytorchs_backward,
-    problem=lambda *given: _problem(*given[:3], *given[6:]),
+    problem=_backward_problem,
     allocate=lambda logits, *rest: logits.new_empty(logits.shape),
     launch=_launch_backward,
     without_backward="the kernels have no second derivatives",

@@ -2,9 +2,11 @@
 
 from random import Random
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
-from cuda_cookbook.ops.cross_entropy.variants import VARIANTS
-from cuda_cookbook.ops.elements import ELEMENT_BYTES, matrix_bytes, unit_per_element
+from cuda_cookbook.core.variant import Unit, Variant
+from cuda_cookbook.ops.cross_entropy.variants import VARIANTS, Problem, config_for
+from cuda_cookbook.ops.elements import ELEMENT_BYTES, element_of, matrix_bytes
 
 REFERENCE = "ops.cross_entropy.reference"
 
@@ -44,6 +46,10 @@ def random_config(random: Random) -> dict[str, Value]:
     return sizes | random_options(random)
 
 
+def units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
+    return variant.units(capability, config_for, Problem(element_of(case)))
+
+
 RECIPE = Recipe(
     name="cross-entropy",
     summary="A classifier's loss and its gradient, in three trips over the logits.",
@@ -63,5 +69,5 @@ RECIPE = Recipe(
     ),
     random_config=random_config,
     candidate_cases=("gpt2", "cpu", "edge"),  # the starters have no backward pass
-    kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.cross_entropy.op", "bind")),
+    kernels=Kernels(VARIANTS, units, Lazy("ops.cross_entropy.op", "bind")),
 )

@@ -164,7 +164,7 @@ LINEAR_CROSS_ENTROPY = _operator(
 def _pytorchs_backward(x: Tensor, weight: Tensor, target: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """It can be differentiated again."""
     upstream, options, wanted = rest[2], rest[3:6], rest[6:]
-    _, pull_back = torch.func.vjp(lambda *pair: _twin(*pair, target, *options), x, weight)
+    pull_back = torch.func.vjp(lambda a, b: _twin(a, b, target, *options), x, weight)[1]
     pairs = zip(pull_back(upstream), wanted, strict=True)
     return tuple(gradient if is_wanted else x.new_empty(0) for gradient, is_wanted in pairs)
 

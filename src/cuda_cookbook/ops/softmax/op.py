@@ -66,6 +66,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(output)
 
 
+def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    return (BACKWARD.run(*ctx.saved_tensors, upstream, *ctx.options),)
+
+
 SOFTMAX = Operator(
     name="softmax",
     schema="softmax(Tensor input, int dim, ScalarType? dtype) -> Tensor",
@@ -79,7 +83,7 @@ SOFTMAX = Operator(
     allocate=_allocate,
     launch=lambda _, __, run, x, dim, dtype: _run_along(run, dim, _allocate(x, dim, dtype), x),
     save=_save,
-    backward=lambda ctx, upstream: (BACKWARD.run(*ctx.saved_tensors, upstream, *ctx.options),),
+    backward=_backward,
 )
 
 
