@@ -7,14 +7,12 @@
 
 #include "attention-backward/probabilities.cuh"
 #include "attention-backward/products.cuh"
-#include "common/ptx/bulk.cuh"
-#include "common/ptx/tma.cuh"
+#include "attention-backward/shared.cuh"
 
 namespace cookbook::attention_backward {
 
 struct Consumer {
-  // A general mask leaves no registers for a late dQ.
-  static constexpr bool kLateDq = Config::kLateDq && Mask::kKind != MaskKind::kGeneral;
+  static constexpr bool kLateDq = Config::kLateDq;
 
   const Problem& problem;
   Shared& shared;
@@ -35,19 +33,8 @@ struct Consumer {
     turn.advance(kConsumers);
   }
 
-  __device__ __forceinline__ void share_ds(const Slice (&ds)[kSlices]) {
-    shared.ds_read.wait(ds_parity ^ 1);
-#pragma unroll
-    for (int i = 0; i < kSlices; ++i) {
-      const uint32_t square = shared.ds.address(index * kPanel, i / kSlicesPerPanel * kPanel);
-      store_slice(square, i % kSlicesPerPanel, ds[i]);
-    }
-    ptx::fence_async_proxy();
-    arrive_as_warp(shared.ds_written.address());
-  }
-
   __device__ __forceinline__ void start_dq(float (&dq)[kSquareShare]) {
-    shared.ds_written.wait(ds_parity);
+    shared.ds_barriers.written.wait(ds_parity);
     ds_parity ^= 1;
     start_query_gradient(dq, shared.ds, shared.k[keys.slot()], index);
   }
@@ -57,14 +44,14 @@ struct Consumer {
   __device__ __forceinline__ void await_dq(float (&dq)[kSquareShare]) {
     ptx::wgmma_wait<kLater>();
     ptx::pin(dq);
-    arrive_as_warp(shared.ds_read.address());
+    arrive_as_warp(shared.ds_barriers.read.address());
   }
 
   __device__ __forceinline__ void send_dq(float (&dq)[kSquareShare], const Item& item,
                                           const Step& step) {
     Parcel& parcel = open_parcel();
     if (problem.finishes_dq(item, step)) {
-      if (item.key_tile > 0) {
+      if (problem.rank(item, step) > 0) {
         add_sums(dq, parcel.vectors);
         if constexpr (Config::kDiscardSums) {
           const float* sum = problem.dq_sum(problem.tile_index(item, step) * kConsumers + index);
@@ -83,12 +70,11 @@ struct Consumer {
   template <bool kOwesDq>
   __device__ __forceinline__ void recompute(Scores& p, Scores& ds, const Item& item,
                                             const Step& step, const Step& previous,
-                                            const Visibility& visibility) {
+                                            Visibility& visibility) {
     constexpr int kStaggerBarrier = 1, kBoth = kConsumers * ptx::kWarpgroupThreads;
-    constexpr bool kHasBias = Mask::kKind == MaskKind::kGeneral;
-    constexpr bool kEarlyTerms = Config::kEarlyTerms && !kHasBias;
-    constexpr bool kStagger = Config::kStagger && !kHasBias;
-    const int slot = queries.slot(), row = index * kPanel;
+    constexpr bool kEarlyTerms = Config::kEarlyTerms, kStagger = Config::kStagger;
+    const int slot = queries.slot(), row = index * kPanel,
+              first_key = item.key_tile * kKeyTile + row;
     const RowTerms& terms = shared.row_terms[slot];
     const auto start_dp = [&] {
       constexpr Into kInto = kEarlyTerms ? Into::kAccumulate : Into::kOverwrite;
@@ -96,8 +82,7 @@ struct Consumer {
     };
 
     Scores bias;
-    if constexpr (kHasBias)
-      load_bias(bias, problem, item.batch, step, item.key_tile * kKeyTile + row);
+    if constexpr (kHasBias) load_bias(bias, problem, item.batch, step, first_key);
     Exponents exponents;
     if constexpr (kEarlyTerms && !kOwesDq) spread(ds, terms.minus_delta), ptx::pin(ds);
     if constexpr (kEarlyTerms) exponents.load(terms);
@@ -107,6 +92,9 @@ struct Consumer {
     // The first consumer cannot arrive twice in a row: its dQ needs the second one's dS.
     if (kStagger && index == 1) ptx::named_barrier_sync(kStaggerBarrier, kBoth);
     start_scores<Into::kOverwrite>(p, shared.k[keys.slot()], row, shared.q[slot]);
+    visibility.fetch(problem, item, step, first_key);
+    Kept kept;
+    kept.draw(problem, terms, step, first_key);
     if constexpr (kOwesDq) {
       await_dq<1>(dq);
       send_dq(dq, item, previous);
@@ -115,45 +103,45 @@ struct Consumer {
     if constexpr (!kHasBias) start_dp();
     if (kStagger && index == 0) ptx::named_barrier_arrive(kStaggerBarrier, kBoth);
 
+    const auto exponentiate = [&] {
+      if constexpr (kHasBias) {
+        exponentiate_exactly(p, terms, problem.scale, [&](int i) { return bias[i]; });
+        ptx::pin(p);
+        start_dp();  // only now, since it takes the bias's registers
+      } else {
+        if constexpr (!kEarlyTerms) exponents.load(terms);
+        exponents.apply(p, terms, problem.scale);
+      }
+      visibility.hide(p, step);
+    };
     ptx::wgmma_wait<kHasBias ? 0 : 1>();
     ptx::pin(p);
-    if constexpr (kHasBias) {
-      exponentiate_exactly(p, terms, problem.scale, [&](int i) { return bias[i]; });
-      ptx::pin(p);
-      start_dp();  // only now, since it takes the bias's registers
+    if constexpr (Features::kCap) {
+      problem.cap.apply(p);
     } else {
-      if constexpr (!kEarlyTerms) exponents.load(terms);
-      exponents.apply(p, terms, problem.scale);
+      exponentiate();
     }
-    visibility.hide(p, step.query_tile * kQueryTile);
     ptx::pin(p);
 
-    // dS lacks the scale, which is applied once to the finished dQ and dK.
     ptx::wgmma_wait<0>();
     ptx::pin(ds);
-#pragma unroll
-    for (int i = 0; i < kScoreShare; ++i) {
-      ds[i] = p[i] * (kEarlyTerms ? ds[i] : ds[i] + term_of(terms.minus_delta, i));
-    }
+    differentiate(p, ds, problem, terms, kept, exponentiate);
   }
 
   template <bool kOwesDq>
   __device__ __forceinline__ void take_step(KeyGradient& dk, KeyGradient& dv, const Item& item,
                                             const Step& step, const Step& previous,
-                                            const Visibility& visibility) {
+                                            Visibility& visibility) {
     const int slot = queries.slot();
     queries.wait_until_full();
     Scores p, ds;
     recompute<kOwesDq>(p, ds, item, step, previous, visibility);
     Slice rounded_p[kSlices], rounded_ds[kSlices];
-#pragma unroll
-    for (int i = 0; i < kSlices; ++i) {
-      round_slice(rounded_p[i], p + 8 * i);
-      round_slice(rounded_ds[i], ds + 8 * i);
-    }
+    round_scores(rounded_p, p);
+    round_scores(rounded_ds, ds);
 
     start_key_gradient(dv, rounded_p, shared.grad_out[slot]);
-    share_ds(rounded_ds);
+    share_ds(problem, item, step, shared.ds, shared.ds_barriers, ds_parity, index, rounded_ds);
     start_key_gradient(dk, rounded_ds, shared.q[slot]);
     float dq[kSquareShare];
     if constexpr (!kLateDq) start_dq(dq);
@@ -169,18 +157,14 @@ struct Consumer {
   }
 
   __device__ __forceinline__ void take_steps(KeyGradient& dk, KeyGradient& dv, const Item& item) {
-    const int first_key = item.key_tile * kKeyTile + index * kPanel;
-    Step step = problem.first_step(item);
-    Visibility visibility(problem, item.batch, step.head, first_key);
+    Step step = problem.step(item, 0);
+    Visibility visibility(problem, item, item.key_tile * kKeyTile + index * kPanel);
     keys.wait_until_full();
     if constexpr (kLateDq) take_step<false>(dk, dv, item, step, step, visibility);
 #pragma unroll 1
     for (int done = kLateDq; done < item.steps; ++done) {
       const Step previous = step;
       if (done > 0) step = problem.after(item, previous);
-      if (Mask::kKind == MaskKind::kKeys && step.head != previous.head) {
-        visibility = Visibility(problem, item.batch, step.head, first_key);
-      }
       take_step<kLateDq>(dk, dv, item, step, previous, visibility);
     }
     float dq[kSquareShare];
@@ -206,16 +190,14 @@ struct Consumer {
   }
 
   __device__ __forceinline__ void run() {
-    // The shuffles let the compiler keep what follows from an item in uniform registers.
-    const auto uniform = [](int value) { return __shfl_sync(~0u, value, 0); };
     for (ItemRing items = shared.item_ring();; items.advance()) {
       items.wait_until_full();
-      const auto [batch, kv_head, key_tile, steps] = shared.items[items.slot()];
-      const Item item = {uniform(batch), uniform(kv_head), uniform(key_tile), uniform(steps)};
+      const Item item = uniform_copy(shared.items[items.slot()]);
       arrive_as_warp(items.empty(items.slot()));
       if (item.steps < 0) break;
       take_item(item);
     }
+    if constexpr (Config::kMaskGradient) ptx::wait_for_store_reads<0>();
   }
 };
 

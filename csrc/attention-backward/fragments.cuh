@@ -1,12 +1,12 @@
 // A warpgroup's accumulators on their way to the next product, or to shared memory.
 #pragma once
 
-#include "attention-backward/shared.cuh"
+#include "attention-backward/tiles.cuh"
 
 namespace cookbook::attention_backward {
 
 // One thread's share of a square of 64 x 64.
-constexpr int kSquareShare = kParcelFloats / ptx::kWarpgroupThreads;
+constexpr int kSquareShare = kPieceFloats / ptx::kWarpgroupThreads;
 constexpr int kSlicesPerPanel = kPanel / kMmaDepth;
 
 // One thread's share of S, P, dP or dS.
@@ -15,6 +15,7 @@ using Scores = float[kScoreShare];
 
 // Sixteen columns in the element type, laid out as wgmma's A and as stmatrix want them.
 using Slice = uint32_t[4];
+constexpr int kSlices = kQueryTile / kMmaDepth;
 
 __device__ __forceinline__ int thread_in_group() { return threadIdx.x % ptx::kWarpgroupThreads; }
 
@@ -23,6 +24,11 @@ __device__ __forceinline__ void round_slice(Slice& slice, const float* values, f
   for (int i = 0; i < 4; ++i) {
     slice[i] = pack<Element>(values[2 * i] * factor, values[2 * i + 1] * factor);
   }
+}
+
+__device__ __forceinline__ void round_scores(Slice (&slices)[kSlices], const Scores& scores) {
+#pragma unroll
+  for (int i = 0; i < kSlices; ++i) round_slice(slices[i], scores + 8 * i);
 }
 
 // Writes slice `index` of the swizzled square that starts at `square`.
@@ -37,6 +43,31 @@ __device__ __forceinline__ void store_square(uint32_t square, const float* value
     Slice slice;
     round_slice(slice, values + 8 * index, factor);
     store_slice(square, index, slice);
+  }
+}
+
+// Gives the other consumer this one's rows of dS. They are also the gradient of an additive mask.
+__device__ __forceinline__ void share_ds(const Problem& problem, const Item& item, const Step& step,
+                                         ScoreTile& tile, ScoreBarriers& barriers, uint32_t parity,
+                                         int consumer, const Slice (&ds)[kSlices]) {
+  barriers.read.wait(parity ^ 1);
+  if constexpr (Config::kMaskGradient) ptx::wait_for_store_reads<0>(), __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kSlices; ++i) {
+    store_slice(tile.address(consumer * kPanel, i / kSlicesPerPanel * kPanel), i % kSlicesPerPanel,
+                ds[i]);
+  }
+  ptx::fence_async_proxy();
+  arrive_as_warp(barriers.written.address());
+  if (Config::kMaskGradient && ptx::elect_one()) {
+    const int row = consumer * kPanel + thread_in_group() / 32 * kMmaDepth;
+#pragma unroll
+    for (int column = 0; column < kQueryTile; column += kPanel) {
+      ptx::tma_store(problem.mask_gradient, tile.address(row, column),
+                     step.place * kQueryTile + column, item.key_tile * kKeyTile + row, step.head,
+                     item.batch);
+    }
+    ptx::commit_stores();
   }
 }
 

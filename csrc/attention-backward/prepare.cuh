@@ -9,65 +9,96 @@
 namespace cookbook::attention_backward {
 
 constexpr int kPrepareThreads = 256;
+constexpr int kVector = sizeof(uint4) / sizeof(Element);
 
 // Up to here, folding a row's maximum into one exponent costs P a relative error of 2e-5 at most.
 constexpr float kLargestFoldedPeak = 128;
 
-// A [batch, head, row, column] tensor that is read without the copy engine.
+// A [batch, head, row, column] tensor that is reached without the copy engine.
 struct Rows {
-  const Element* data;
+  Element* data;
   int64_t stride[3];
+  int columns;
 
   explicit Rows(const Tensor& tensor)
-      : data(tensor.as<Element>()), stride{tensor.stride[0], tensor.stride[1], tensor.stride[2]} {}
+      : data(tensor.as<Element>()),
+        stride{tensor.stride[0], tensor.stride[1], tensor.stride[2]},
+        columns(tensor.size[3]) {}
 
-  __device__ const uint4* vector(int batch, int head, int row, int column) const {
+  __device__ uint4* vector(int batch, int head, int row, int column) const {
     const int64_t row_start = batch * stride[0] + head * stride[1] + row * stride[2];
-    return reinterpret_cast<const uint4*>(data + row_start + column);
+    return reinterpret_cast<uint4*>(data + row_start + column);
   }
+};
+
+// A query tile, found from its number among all of them. It may lie past its sequence's end.
+struct NumberedTile {
+  int batch, head;
+  int sequence_index;  // as the caller counts
+  Sequence sequence;
+  int query_tile;
+
+  __device__ NumberedTile(const Problem& problem, int number) {
+    const int flat_head = number / problem.query_tiles;
+    batch = flat_head / problem.heads, head = flat_head % problem.heads;
+    sequence_index = batch, sequence = problem.whole, query_tile = number % problem.query_tiles;
+    if constexpr (Features::kPacked) {
+      const int index = problem.sequence_of_slot[query_tile];
+      sequence_index = index - Packing::kAddedAtEachEnd,
+      sequence = problem.packing.sequences[index];
+      query_tile -= Problem::first_slot(index, sequence.query_start);
+    }
+  }
+
+  __device__ int first_row() const {
+    return (Features::kPacked ? sequence.query_start : 0) + query_tile * kQueryTile;
+  }
+  __device__ int rows() const { return sequence.queries - query_tile * kQueryTile; }
+};
+
+// The float pointers lead to [batch, head, row] arrays, but for `sinks`, and may be null.
+struct RowInputs {
+  Rows out, grad_out, dq;
+  const float2* stats;
+  const float* grad_lse;
+  const float* sinks;  // for each head
+  float* sink_terms;   // each row's part of its sink's gradient
 };
 
 // One block for each query tile.
 __global__ void __launch_bounds__(kPrepareThreads)
-    prepare_rows(const __grid_constant__ Problem problem, const Rows out, const Rows grad_out,
-                 const float2* stats) {
-  constexpr int kVector = sizeof(uint4) / sizeof(Element);
-  constexpr int kLanesPerRow = Config::kHeadDim / kVector;
+    prepare_rows(const __grid_constant__ Problem problem, const __grid_constant__ RowInputs given) {
+  constexpr int kLanesPerRow = Config::kHeadDim > 128 ? 32 : Config::kHeadDim / kVector;
   constexpr int kRowsPerPass = kPrepareThreads / kLanesPerRow;
   constexpr int kPasses = kQueryTile / kRowsPerPass;
+  __shared__ float deltas[kQueryTile];
 
   // Backwards, so that what the main kernel wants first is what L2 saw last.
-  const int tile = gridDim.x - 1 - blockIdx.x;
-  const int flat_head = tile / problem.query_tiles;
-  const int batch = flat_head / problem.heads, head = flat_head % problem.heads;
-  const int first_query = tile % problem.query_tiles * kQueryTile;
+  const int number = gridDim.x - 1 - blockIdx.x;
   const int row = threadIdx.x / kLanesPerRow, column = threadIdx.x % kLanesPerRow * kVector;
-  ptx::wait_for_previous_kernel();
+  if constexpr (Features::kPacked) ptx::wait_for_previous_kernel();
+  const NumberedTile tile(problem, number);
+  if constexpr (!Features::kPacked) ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_launch();
+  if (threadIdx.x < kTickets && number == 0) problem.next_ticket[threadIdx.x] = 0;
+  if (tile.rows() <= 0) return;
 
   uint4 outs[kPasses] = {}, grads[kPasses] = {};
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
-    const int query = first_query + pass * kRowsPerPass + row;
-    if (query >= problem.queries || column >= problem.dim) continue;
-    outs[pass] = __ldcs(out.vector(batch, head, query, column));  // never read again
-    grads[pass] = __ldcg(grad_out.vector(batch, head, query, column));
+    const int own = pass * kRowsPerPass + row, query = tile.first_row() + own;
+    if (own >= tile.rows() || column >= given.out.columns) continue;
+    outs[pass] =
+        __ldcs(given.out.vector(tile.batch, tile.head, query, column));  // never read again
+    grads[pass] = __ldcg(given.grad_out.vector(tile.batch, tile.head, query, column));
   }
 
-  RowTerms& terms = problem.row_terms[tile];
-  bool has_peak = false;
-  if (threadIdx.x < kQueryTile) {
-    const int query = first_query + threadIdx.x;
-    float2 row_stats = {0, 0};
-    if (query < problem.queries)
-      row_stats = __ldcs(stats + int64_t{flat_head} * problem.queries + query);
-    const auto [maximum, sum] = row_stats;
-    has_peak = sum != 0 && fabsf(maximum) > kLargestFoldedPeak;
-    terms.peak[threadIdx.x] = has_peak ? maximum : 0;
-    // An infinite offset makes P zero in a row that is past the end or has nothing to attend to.
-    terms.offset[threadIdx.x] =
-        sum == 0 ? INFINITY : fmaf(has_peak ? 0 : maximum, ptx::kLog2E, log2f(sum));
-  }
+  // Each of the first threads sees to one row.
+  const bool has_row = threadIdx.x < min(kQueryTile, tile.rows());
+  const int64_t own_row = int64_t{number / problem.query_tiles} * problem.whole.queries +
+                          tile.first_row() + threadIdx.x;
+  const auto [maximum, sum] = has_row ? __ldcs(given.stats + own_row) : float2{};
+  const bool has_peak = sum != 0 && fabsf(maximum) > kLargestFoldedPeak;
 
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
@@ -76,17 +107,45 @@ __global__ void __launch_bounds__(kPrepareThreads)
     for (int lanes = kLanesPerRow / 2; lanes > 0; lanes /= 2) {
       delta += __shfl_xor_sync(~0u, delta, lanes);
     }
-    if (column == 0) terms.minus_delta[pass * kRowsPerPass + row] = -delta;
+    if (column == 0) deltas[pass * kRowsPerPass + row] = delta;
+  }
+  const bool has_peaks = __syncthreads_or(has_peak);
+
+  RowTerms& terms = problem.row_terms[number];
+  if (threadIdx.x < kQueryTile) {
+    // The log-sum-exp's derivative by a score is P, so its gradient joins -delta. A row that is
+    // past the end or has nothing to attend to gets an infinite offset, which makes P zero.
+    const float minus_delta =
+        sum == 0 ? 0 : (given.grad_lse ? given.grad_lse[own_row] : 0) - deltas[threadIdx.x];
+    terms.minus_delta[threadIdx.x] = minus_delta;
+    terms.peak[threadIdx.x] = has_peak ? maximum : 0;
+    terms.offset[threadIdx.x] =
+        sum == 0 ? INFINITY : fmaf(has_peak ? 0 : maximum, ptx::kLog2E, log2f(sum));
+    // A sink is a score whose dP is zero. Rows outside every sequence have none.
+    if (has_row && given.sink_terms) {
+      given.sink_terms[own_row] =
+          sum == 0 ? 0 : expf(given.sinks[tile.head] - maximum) / sum * minus_delta;
+    }
+  }
+  if (threadIdx.x == 0) {
+    terms.has_peaks = has_peaks;
+    if constexpr (Features::kDropout) {
+      terms.stream =
+          problem.dropout.stream(unsigned(tile.sequence_index) * problem.heads + tile.head);
+    }
   }
 
-  const bool has_peaks = __syncthreads_or(has_peak);
-  if (threadIdx.x == 0) terms.has_peaks = has_peaks;
-  if (threadIdx.x == 0 && tile == 0) *problem.next_ticket = 0;
-  if (threadIdx.x < kConsumers) problem.dq_counts[tile * kConsumers + threadIdx.x] = 0;
+  if (threadIdx.x < kPieces) problem.dq_counts[number * kPieces + threadIdx.x] = 0;
   if constexpr (!Config::kFusedDq) {
-    auto* sums = reinterpret_cast<float4*>(problem.dq_sum(tile * kConsumers));
-    for (int i = threadIdx.x; i < kConsumers * kParcelFloats / 4; i += kPrepareThreads)
-      sums[i] = {};
+    auto* sums = reinterpret_cast<float4*>(problem.dq_sum(number * kPieces));
+    for (int i = threadIdx.x; i < kPieces * kPieceFloats / 4; i += kPrepareThreads) sums[i] = {};
+  } else if (Features::kWindow &&
+             Problem::key_tiles_of(tile.sequence, tile.query_tile).size() == 0) {
+    // No item comes to this tile, so none would write its dQ.
+    for (int own = row; own < min(kQueryTile, tile.rows()) && column < given.dq.columns;
+         own += kRowsPerPass) {
+      *given.dq.vector(tile.batch, tile.head, tile.first_row() + own, column) = {};
+    }
   }
 }
 

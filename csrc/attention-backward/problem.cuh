@@ -2,7 +2,11 @@
 #pragma once
 
 #include "attention-backward/config.cuh"
-#include "attention/mask.cuh"
+#include "attention/cap.cuh"
+#include "attention/dropout.cuh"
+#include "attention/head_tiles.cuh"
+#include "attention/packing.cuh"
+#include "attention/tile_map.cuh"
 
 namespace cookbook::attention_backward {
 
@@ -12,6 +16,7 @@ struct alignas(16) RowTerms {
   float offset[kQueryTile];
   float minus_delta[kQueryTile];  // dS = P (dP - delta), where delta = dO . O
   float peak[kQueryTile];         // 0, unless the row's maximum is too large to fold into `offset`
+  Dropout::Stream stream;
   int has_peaks;
 };
 
@@ -21,84 +26,186 @@ struct alignas(16) Item {
   int kv_head;
   int key_tile;
   int steps;  // negative: there are no more items
+
+  // With a window, its last query tile. Under a tile map, the place of its first Visit.
+  int start;
+  int first_slot;  // of a packed sequence's query tiles
+  Sequence packed;
 };
 
-// Steps go through the heads that share the keys, each from its last query tile to its first.
+// Under a tile map, a query tile that a key tile has something to do with.
+struct alignas(8) Visit {
+  int query_tile;
+  unsigned rank : 31;  // how many lower key tiles visit it too
+  unsigned is_full : 1;
+};
+
+// Steps go from the last query tile to the first, and in each through the heads that share the
+// keys. So all of a head's items reach a tile at about the same time, however long they are.
 struct Step {
   int head;
-  int query_tile;
+  int place;  // the query tile; under a tile map, the place of its Visit
 };
 
 struct Problem {
-  CUtensorMap q, k, v, grad_out, dq, dk, dv;
+  CUtensorMap q, k, v, grad_out, dq, dk, dv, mask_gradient;
   Mask mask;
+  Sequence whole;       // every sequence, unless they are packed
   RowTerms* row_terms;  // one for each query tile
-  float* dq_sums;       // one parcel for each piece of dQ
+  float* dq_sums;       // for each piece of dQ
   int* dq_counts;       // how many key tiles have added to each piece
   int* next_ticket;
-  int heads, queries, keys, dim;
+  int heads;
   // Heads of dK and dV. Each sums `group` query heads, and `shares` of them read one head of K and
   // V.
   int kv_heads, group, shares;
-  int query_tiles, key_tiles;
-  int all_kv_heads;    // over the whole batch
-  int heads_per_band;  // see item()
+  int query_tiles, key_tiles;  // of a head; at most that many, if it is packed
+  int all_kv_heads;            // over the whole batch
+  int heads_per_band;          // see item()
   float scale;
   float gradient_scale;  // of dQ and dK
   bool deterministic;
 
-  __device__ int first_query_tile(int key_tile) const {
-    return Config::kCausal ? min(key_tile * (kKeyTile / kQueryTile), query_tiles) : 0;
+  // Each of these is set only where its feature is compiled in.
+  TileMap tile_map;
+  Visit* visits;      // room for `query_tiles` for each key tile of each slice
+  int* visit_counts;  // for each key tile of each slice
+  Packing packing;
+  int* sequence_of_slot;
+  Cap cap;
+  Dropout dropout;
+
+  __device__ const Sequence& sequence_of(const Item& item) const {
+    return Features::kPacked ? item.packed : whole;
   }
 
-  __device__ int last_key_tile(int query_tile) const {
-    const int last = key_tiles - 1;
-    return Config::kCausal ? min(query_tile / (kKeyTile / kQueryTile), last) : last;
+  // Every packed sequence starts a new query tile. This numbers them with no sum over sequences,
+  // at the price of leaving up to one number unused after each.
+  __device__ static int first_slot(int index, int first_row) {
+    return first_row / kQueryTile + index;
+  }
+
+  // By position alone, these two describe the same pairs of tiles.
+  __device__ static Span query_tiles_of(const Sequence& sequence, int key_tile) {
+    const int first = max(0, sequence.first_query(key_tile * kKeyTile));
+    const int end = sequence.end_query(min((key_tile + 1) * kKeyTile, sequence.keys));
+    return first < end ? Span{first / kQueryTile, ceil_div(end, kQueryTile)} : Span{};
+  }
+  __device__ static Span key_tiles_of(const Sequence& sequence, int query_tile) {
+    const int first = sequence.first_key(query_tile * kQueryTile);
+    const int end =
+        sequence.end_key(min((query_tile + 1) * kQueryTile, sequence.queries), sequence.keys);
+    return first < end ? Span{first / kKeyTile, ceil_div(end, kKeyTile)} : Span{};
   }
 
   // Heads are taken a band at a time, few enough for their Q, dO and sums to stay in L2. In a band
   // every head's first key tile comes first: these are the longest items of a causal problem, and
   // an item only ever waits for lower key tiles, which by then have a head start.
-  __device__ Item item(int ticket) const {
-    if (ticket >= all_kv_heads * key_tiles) return {.steps = -1};
+  __device__ void item(int ticket, Item& item) const {
+    const int tiles = Features::kPacked ? packing.summary->parts : key_tiles;
+    item.steps = -1;
+    if (ticket >= all_kv_heads * tiles) return;
     // Counted from the end, so that the last band is a full one and evens out the blocks' loads.
-    const int later_bands = (all_kv_heads - 1 - ticket / key_tiles) / heads_per_band;
+    const int later_bands = (all_kv_heads - 1 - ticket / tiles) / heads_per_band;
     const int band_end = all_kv_heads - later_bands * heads_per_band;
     const int band_heads = min(heads_per_band, band_end), band_start = band_end - band_heads;
-    const int in_band = ticket - band_start * key_tiles;
-    const int head = band_start + in_band % band_heads, key_tile = in_band / band_heads;
-    return {head / kv_heads, head % kv_heads, key_tile,
-            group * (query_tiles - first_query_tile(key_tile))};
+    const int in_band = ticket - band_start * tiles;
+    const int head = band_start + in_band % band_heads;
+    item.batch = head / kv_heads, item.kv_head = head % kv_heads;
+    item.key_tile = in_band / band_heads;
+    if constexpr (Features::kPacked) {
+      const Part part = packing.parts[item.key_tile];
+      item.key_tile = part.index;
+      item.packed = packing.sequences[part.sequence];
+      item.first_slot = first_slot(part.sequence, item.packed.query_start);
+    }
+    if constexpr (kHasTileMap) {
+      const int list = tile_map.slice(item.batch, first_head(item)) * key_tiles + item.key_tile;
+      item.start = list * query_tiles;
+      item.steps = group * visit_counts[list];
+    } else {
+      const Span visited = query_tiles_of(sequence_of(item), item.key_tile);
+      item.start = visited.end - 1;
+      item.steps = group * visited.size();
+    }
   }
 
-  __device__ Step first_step(const Item& item) const {
-    return {item.kv_head * group, query_tiles - 1};
+  // A mask that differs between the heads of a group is given a share for each.
+  __device__ int first_head(const Item& item) const { return item.kv_head * group; }
+
+  __device__ Step step(const Item& item, int index) const {
+    const int start = Features::kWindow || kHasTileMap ? item.start : query_tiles - 1;
+    return {first_head(item) + index % group, start + kDirection * (index / group)};
   }
 
   __device__ Step after(const Item& item, const Step& step) const {
-    if (step.query_tile > first_query_tile(item.key_tile)) return {step.head, step.query_tile - 1};
-    return {step.head + 1, query_tiles - 1};
+    if (step.head + 1 < first_head(item) + group) return {step.head + 1, step.place};
+    return {first_head(item), step.place + kDirection};
+  }
+
+  __device__ int query_tile(const Step& step) const {
+    return kHasTileMap ? visits[step.place].query_tile : step.place;
   }
 
   __device__ int tile_index(const Item& item, const Step& step) const {
-    return (item.batch * heads + step.head) * query_tiles + step.query_tile;
+    const int first = Features::kPacked ? item.first_slot : 0;
+    return (item.batch * heads + step.head) * query_tiles + first + query_tile(step);
   }
 
-  __device__ float* dq_sum(int piece) const { return dq_sums + int64_t{piece} * kParcelFloats; }
+  __device__ float* dq_sum(int piece) const { return dq_sums + int64_t{piece} * kPieceFloats; }
+
+  // How many lower key tiles add to the step's dQ.
+  __device__ int rank(const Item& item, const Step& step) const {
+    if constexpr (kHasTileMap) return visits[step.place].rank;
+    return item.key_tile - sequence_of(item).first_key(step.place * kQueryTile) / kKeyTile;
+  }
+
+  // Whether no higher key tile does. Under a tile map nobody needs to know.
+  __device__ bool is_last(const Item& item, const Step& step) const {
+    const Sequence& sequence = sequence_of(item);
+    const int end_query = min((step.place + 1) * kQueryTile, sequence.queries);
+    return !kHasTileMap &&
+           sequence.end_key(end_query, sequence.keys) <= (item.key_tile + 1) * kKeyTile;
+  }
 
   // Whether this item is the one that completes the step's dQ and writes the result.
   __device__ bool finishes_dq(const Item& item, const Step& step) const {
-    return Config::kFusedDq && item.key_tile == last_key_tile(step.query_tile);
+    return Config::kFusedDq && is_last(item, step);
   }
+
+  __device__ HeadTiles query_side(const CUtensorMap& map, const Item& item, int head) const {
+    return {map, item.batch, head, sequence_of(item).query_rows()};
+  }
+  __device__ HeadTiles key_side(const CUtensorMap& map, const Item& item, int head) const {
+    return {map, item.batch, head, sequence_of(item).key_rows()};
+  }
+
+ private:
+  static constexpr int kDirection = kHasTileMap ? 1 : -1;
 };
 
-// Where a consumer's piece lies in a query tile's dQ: they split the rows, or else the columns.
-__device__ __forceinline__ int piece_row(int consumer) {
-  return kHeadPanels == 1 ? consumer * kPanel : 0;
+// Where a piece lies in a query tile's dQ: they split the rows, or else the columns.
+__device__ __forceinline__ int piece_row(int piece) {
+  return kHeadPanels == 1 ? piece * kPanel : 0;
 }
 
-__device__ __forceinline__ int piece_column(int consumer) {
-  return kHeadPanels == 1 ? 0 : consumer * kPanel;
+__device__ __forceinline__ int piece_column(int piece) {
+  return kHeadPanels == 1 ? 0 : piece * kPanel;
+}
+
+// A consumer's copy. The shuffles let the compiler keep what follows from it in uniform registers.
+__device__ __forceinline__ Item uniform_copy(const Item& shared) {
+  const auto uniform = [](int value) { return __shfl_sync(~0u, value, 0); };
+  Item item = {uniform(shared.batch), uniform(shared.kv_head), uniform(shared.key_tile),
+               uniform(shared.steps)};
+  if constexpr (Features::kWindow || kHasTileMap) item.start = uniform(shared.start);
+  if constexpr (Features::kPacked) {
+    const Sequence& packed = shared.packed;
+    item.first_slot = uniform(shared.first_slot);
+    item.packed = {uniform(packed.queries), uniform(packed.keys),        uniform(packed.low),
+                   uniform(packed.high),    uniform(packed.query_start), uniform(packed.key_start)};
+  }
+  return item;
 }
 
 }  // namespace cookbook::attention_backward

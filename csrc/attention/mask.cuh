@@ -1,8 +1,5 @@
-// Which keys a query may see. Every attention kernel, forward or backward, asks this one type; how
-// it then hides a score depends on its own layout of registers.
-//
-// Two things hide a key. Its position: each query sees one run of keys, which a kernel can clip its
-// loops to. And the caller's tensor, which has to be read.
+// The caller's mask. Every attention kernel, forward or backward, reads it through this one type;
+// how it then hides a score depends on its own layout of registers.
 #pragma once
 
 #include "common/launch.cuh"
@@ -12,7 +9,8 @@ namespace cookbook {
 enum class MaskKind {
   kNone,
   kKeys,     // boolean and the same for every query, as padding is
-  kGeneral,  // boolean or additive, with an entry for each score
+  kGeneral,  // with an entry for each score: additive or, below Hopper, boolean
+  kTiles,    // boolean with an entry for each score, and read through tile_map.cuh
 };
 
 // An entry of a boolean mask. Any byte but 0 is true, whereas C++ may assume that a bool is 0 or 1.
@@ -32,8 +30,8 @@ struct Mask {
   int64_t batch_bytes, head_bytes, query_bytes, key_bytes;
   DType dtype;
   bool loads_pairs;  // two neighbouring keys' entries can be read at once
-  bool loads_bits;   // boolean, and 16 entries can be read at once
-  bool causal;       // read it through is_causal()
+  bool loads_sixteen_bytes;
+  bool causal;  // for kernels that are not compiled for one answer
   int queries, keys;
 
   static Mask of(const Tensor& tensor, int queries, int keys, bool causal) {
@@ -50,26 +48,16 @@ struct Mask {
     mask.key_bytes = bytes(3);
     const int64_t starts = reinterpret_cast<int64_t>(tensor.data) | bytes(0) | bytes(1) | bytes(2);
     mask.loads_pairs = bytes(3) == size && starts % (2 * size) == 0;
-    mask.loads_bits = mask.is_boolean() && bytes(3) == 1 && starts % 16 == 0;
+    mask.loads_sixteen_bytes = bytes(3) == size && starts % 16 == 0;
     return mask;
   }
 
-  // Hopper's kernels are compiled for one answer. The others ask at run time.
-  __device__ __forceinline__ bool is_causal() const {
-#ifdef CAUSAL
-    return CAUSAL;
-#else
-    return causal;
-#endif
-  }
+  __device__ __forceinline__ bool is_causal() const { return causal; }
 
   // Of the keys before `end`, those that the queries before `end_query` see end here.
   __device__ __forceinline__ int end_key(int end_query, int end) const {
     return is_causal() ? min(end, end_query) : end;
   }
-
-  // The same diagonal from the other side: the first query that sees this key.
-  __device__ __forceinline__ int first_query(int key) const { return is_causal() ? key : 0; }
 
   __host__ __device__ bool is_boolean() const { return dtype == DType::kBool; }
   bool is_additive() const { return dtype != DType::kAbsent && !is_boolean(); }
@@ -91,7 +79,7 @@ struct Mask {
 
   // Called by a whole warp. Key padding comes out as clear == end, and is never read again.
   __device__ __forceinline__ KeyRange key_range(int batch, int head) const {
-    if constexpr (kKind == MaskKind::kNone) return {keys, keys};
+    if constexpr (kKind == MaskKind::kNone || kKind == MaskKind::kTiles) return {keys, keys};
     if constexpr (kKind == MaskKind::kGeneral) return {0, keys};
     const char* entries = of_head(batch, head);
     int clear = keys, end = 0;

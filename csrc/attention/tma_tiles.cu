@@ -9,6 +9,7 @@
 // step's gain may be the rewrite's.
 #include "attention/hopper/arguments.cuh"
 #include "attention/hopper/epilogue.cuh"
+#include "attention/hopper/masking.cuh"
 #include "attention/hopper/products.cuh"
 #include "common/ptx/barrier.cuh"
 #include "common/ptx/mma.cuh"
@@ -103,10 +104,8 @@ __global__ void __launch_bounds__(kThreads) attention(const __grid_constant__ Ar
     const int stage = tile % kStages, key = tile * Config::kKeyTile;
     const uint32_t landed = address(&shared.stage_landed[stage]);
     ptx::barrier_expect_bytes(landed, 2 * kKeyTileBytes);
-    TileSource{arguments.keys, batch, head, key}.load<kKeyPanelBytes>(address(shared.keys[stage]),
-                                                                      landed);
-    TileSource{arguments.values, batch, head, key}.load<kKeyPanelBytes>(
-        address(shared.values[stage]), landed);
+    KeySource{{arguments.keys, batch, head}, key}.load(address(shared.keys[stage]), landed);
+    ValueSource{{arguments.values, batch, head}, key}.load(address(shared.values[stage]), landed);
   };
 
   if (threadIdx.x == 0) {
@@ -116,8 +115,8 @@ __global__ void __launch_bounds__(kThreads) attention(const __grid_constant__ Ar
     ptx::fence_barrier_init();
     ptx::barrier_expect_bytes(landed, sizeof(shared.queries));
     for (int group = 0; group < Config::kConsumers; ++group) {
-      TileSource{arguments.queries, batch, head, first_row + group * kRowTile}
-          .load<kQueryPanelBytes>(address(shared.queries[group]), landed);
+      QuerySource{{arguments.queries, batch, head}, first_row + group * kRowTile}.load(
+          address(shared.queries[group]), landed);
     }
     request(0);
   }
@@ -125,9 +124,9 @@ __global__ void __launch_bounds__(kThreads) attention(const __grid_constant__ Ar
   ptx::barrier_wait(address(&shared.queries_landed), 0);
 
   const uint32_t query_tile = address(shared.queries[warp / 4]);
-  const int warp_row = first_row + warp * kWarpRows;
+  const WarpRows rows{arguments.whole, batch, head, first_row + warp * kWarpRows};
   const Queries queries(query_tile, warp % 4);
-  WarpMask mask(arguments.mask, arguments.scale, {keys, keys}, batch, head, warp_row);
+  const WarpMask mask(arguments, rows, {keys, keys});
   Softmax softmax(arguments.scale);
   Output output = {};
 
@@ -146,7 +145,7 @@ __global__ void __launch_bounds__(kThreads) attention(const __grid_constant__ Ar
     __syncthreads();  // the next request overwrites this stage
   }
 
-  store_rows(arguments, output, softmax, query_tile, warp % 4, batch, head, warp_row);
+  store_rows(arguments, output, softmax, rows, query_tile, warp % 4);
   wait_for_stored_rows();
 }
 

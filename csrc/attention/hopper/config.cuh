@@ -1,7 +1,8 @@
 // What one build of a Hopper attention kernel is specialised for. Each switch is a rung of the
-// ladder; ops/attention/hopper.py sets them and gives the reason for each tile size.
+// ladder; ops/attention/hopper_variants.py sets them and gives the reason for each tile size.
 #pragma once
 
+#include "attention/features.cuh"
 #include "attention/mask.cuh"
 #include "common/element.cuh"
 #include "common/launch.cuh"
@@ -9,6 +10,9 @@
 
 #ifndef LIFT_SINKS
 #define LIFT_SINKS 1
+#endif
+#ifndef VALUE_SLOTS
+#define VALUE_SLOTS 0
 #endif
 #ifndef FLUSH_TILES
 #define FLUSH_TILES 0
@@ -33,18 +37,18 @@ enum class Rescale {
 struct Config {
   using Element = ELEMENT;
   static constexpr int kHeadDim = HEAD_DIM;
-  static constexpr bool kCausal = CAUSAL;
+  static constexpr int kValueDim = VALUE_DIM;
+  // Shared memory then holds one job's queries, not two, and the values have a ring of their own.
+  static constexpr bool kWide = kHeadDim > 128;
 
-  // With long sums, a mask of keys and causality, wide heads would spill with three consumers.
-  static constexpr bool kCrowded =
-      FLUSH_TILES > 0 && Mask::kKind == MaskKind::kKeys && kCausal && kHeadDim == 128;
   // Warpgroups that compute, 64 query rows each. More of them hide more of each other's waiting,
   // but each gets fewer registers: 112 a thread with four, 160 with three.
-  static constexpr int kConsumers = kCrowded ? 2 : CONSUMERS;
+  static constexpr int kConsumers = CONSUMERS;
   // Keys that one step takes.
   static constexpr int kKeyTile = KEY_TILE;
   // Steps that the producer may run ahead.
   static constexpr int kKeySlots = KEY_SLOTS;
+  static constexpr int kValueSlots = VALUE_SLOTS;
 
   // A block fills an SM, so nothing runs while a new one waits for its first tiles. A persistent
   // block stays for many jobs, and its producer fetches the next job during this one.
@@ -91,16 +95,18 @@ constexpr int kStep = 16;      // terms that one wgmma sums
 // A head is stored as panels of 64 columns, since a swizzled row is 128 bytes.
 constexpr int kPanelColumns = kSwizzleBytes / sizeof(Element);
 constexpr int kPanels = ceil_div(Config::kHeadDim, kPanelColumns);
+constexpr int kValuePanels = ceil_div(Config::kValueDim, kPanelColumns);
 constexpr int kQueryPanelBytes = kRowTile * kSwizzleBytes;
 constexpr int kKeyPanelBytes = Config::kKeyTile * kSwizzleBytes;
 constexpr int kQueryTileBytes = kPanels * kQueryPanelBytes;
 constexpr int kKeyTileBytes = kPanels * kKeyPanelBytes;
+constexpr int kValueTileBytes = kValuePanels * kKeyPanelBytes;
 
 // A thread's share of two rows, laid out as ptx/wgmma.cuh describes. With kTensorSums the output
 // has eight more columns, each of which holds the row's sum.
 using Scores = float[Config::kKeyTile / 2];
 using Weights = uint32_t[Config::kKeyTile / kStep][4];
-using Output = float[(Config::kHeadDim + (Config::kTensorSums ? 8 : 0)) / 2];
+using Output = float[(Config::kValueDim + (Config::kTensorSums ? 8 : 0)) / 2];
 
 // Which of the thread's two rows an accumulator register belongs to.
 __device__ constexpr int row_half(int index) { return index / 2 % 2; }
@@ -109,6 +115,8 @@ __device__ __forceinline__ int lane() { return threadIdx.x % 32; }
 
 static_assert(!Config::kTensorSums || Config::kHeadDim == kPanelColumns,
               "the ones take the place of a second panel");
+static_assert(!(Config::kTensorSums && Features::kDropout),
+              "dropped weights still count in the sum");
 static_assert(Config::kKeyTile % kStep == 0);
 static_assert(Config::kRescale != Rescale::kOptimistic || Config::kOrder != Order::kOverlapped,
               "a second try needs the scores, which kOverlapped overwrites");

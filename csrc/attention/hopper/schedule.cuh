@@ -6,25 +6,15 @@
 #include <algorithm>
 #include <climits>
 
-#include "attention/hopper/config.cuh"
-#include "attention/mask.cuh"
+#include "attention/hopper/job.cuh"
 
 namespace cookbook::hopper {
 
-struct Job {
-  int batch, head;
-  int first_row;
-  int row_tiles;  // consumers beyond this many sit the job out
-  KeyRange keys;
-  int key_tiles;
-};
-
-// The key tiles that the rows before `end_row` need: at least one, even if it is all hidden.
-__device__ __forceinline__ int key_tiles_for(const Mask& mask, int end_row, KeyRange keys) {
-  return max(1, ceil_div(mask.end_key(end_row, keys.end), Config::kKeyTile));
-}
-
 struct Schedule {
+  // Where later rows may see more keys, jobs come sorted by length. Many masks are causal too.
+  static constexpr bool kByLength =
+      Features::kCausal || Features::kWindow || Mask::kKind == MaskKind::kTiles;
+
   int blocks;
   int jobs;
   int heads;      // of all batches
@@ -32,20 +22,24 @@ struct Schedule {
   int parts;      // of one head
   int section_heads;
 
-  static Schedule of(const Tensor& q, int sms) {
+  static Schedule of(const Tensor& q, const Arguments& arguments, int sms) {
     const int64_t heads = q.size[0] * q.size[1], row_tiles = ceil_div(q.size[2], kRowTile);
-    require(heads * row_tiles < INT_MAX / 2, "too many query rows");
-    const int parts = best_parts(heads, row_tiles, sms);
+    // The parts of packed sequences are counted on the GPU. This is their likely number.
+    const int64_t parts =
+        Features::kPacked ? ceil_div(row_tiles, Config::kConsumers) + arguments.packing.given / 2
+                          : best_parts(heads, row_tiles, sms);
+    const int64_t most_jobs = heads * (Features::kPacked ? arguments.packing.most_parts : parts);
+    require(std::max(heads * row_tiles, most_jobs) < INT_MAX / 2, "too many query rows");
     const int jobs = heads * parts;
 
     // Shorter sections balance badly; the keys of longer ones no longer fit the L2 cache.
     constexpr int kSectionWaves = 2;
     const int sections = std::max(1, (jobs + sms / 2) / (kSectionWaves * sms));
-    return {Config::kPersistent ? std::min(jobs, sms) : jobs,
+    return {int(Config::kPersistent ? std::min<int64_t>(most_jobs, sms) : most_jobs),
             jobs,
             int(heads),
             int(row_tiles),
-            parts,
+            int(parts),
             int(ceil_div(heads, sections))};
   }
 
@@ -65,23 +59,45 @@ struct Schedule {
     return best;
   }
 
-  // Causal jobs come sorted by length, so every other wave is dealt backwards to even them out.
+  // Every other wave of sorted jobs is dealt backwards, to even them out.
   __device__ __forceinline__ int index_in(int wave) const {
-    const bool backwards = Config::kCausal && wave % 2 == 1;
+    const bool backwards = kByLength && wave % 2 == 1;
     return wave * blocks + (backwards ? blocks - 1 - blockIdx.x : blockIdx.x);
   }
 
-  __device__ __forceinline__ bool has_job_in(int wave) const { return index_in(wave) < jobs; }
+  __device__ __forceinline__ bool has_job_in(int wave, const Arguments& arguments) const {
+    return index_in(wave) < (Features::kPacked ? heads * arguments.packing.summary->parts : jobs);
+  }
 
   // Called by a whole warp.
-  __device__ __forceinline__ Job job_in(int wave, int heads_per_batch, const Mask& mask) const {
-    const auto [flat_head, part] =
-        Config::kCausal ? by_length(index_in(wave)) : by_head(index_in(wave));
-    const int batch = flat_head / heads_per_batch, head = flat_head % heads_per_batch;
-    const int first = first_tile_of(part), end = first_tile_of(part + 1);
-    const KeyRange keys = mask.key_range(batch, head);
-    return {batch,       head, first * kRowTile,
-            end - first, keys, key_tiles_for(mask, end * kRowTile, keys)};
+  __device__ __forceinline__ Job job_in(int wave, const Arguments& arguments) const {
+    Job job;
+    Span tiles;
+    if constexpr (Features::kPacked) {
+      const Packing& packing = arguments.packing;
+      const int listed = packing.summary->parts;
+      const Place place = by_length(index_in(wave), listed);
+      const Part part = packing.parts[listed - 1 - place.part];
+      job.batch = 0, job.head = place.head;
+      job.packed = packing.sequences[part.sequence];
+      job.packed_index = part.sequence - Packing::kAddedAtEachEnd;
+      job.keys = {job.packed.keys, job.packed.keys};
+      tiles = RowCutter::row_tiles(job.packed, part.index);
+    } else {
+      const Place place = kByLength ? by_length(index_in(wave), parts) : by_head(index_in(wave));
+      job.batch = place.head / arguments.heads, job.head = place.head % arguments.heads;
+      job.keys = arguments.mask.key_range(job.batch, job.head);
+      tiles = {first_tile_of(place.part), first_tile_of(place.part + 1)};
+    }
+    job.first_row = tiles.begin * kRowTile, job.row_tiles = tiles.size();
+    if constexpr (Mask::kKind == MaskKind::kTiles) {
+      ShownTiles(arguments.tile_map, job).count(job);
+    } else {
+      const Span keys = key_tiles_for(job.sequence(arguments),
+                                      {job.first_row, tiles.end * kRowTile}, job.keys.end);
+      job.first_key_tile = keys.begin, job.steps = keys.size();
+    }
+    return job;
   }
 
  private:
@@ -105,7 +121,7 @@ struct Schedule {
 
   // Within a section of heads whose keys fit the L2 cache, jobs are sorted by length. Sections
   // alternate in direction so that lengths never jump, and the last ends on its shortest jobs.
-  __device__ __forceinline__ Place by_length(unsigned index) const {
+  __device__ __forceinline__ Place by_length(unsigned index, unsigned parts) const {
     const unsigned section = index / (section_heads * parts), first_head = section * section_heads;
     const unsigned width = min(section_heads, heads - first_head);
     const unsigned place = index - first_head * parts, rank = place / width;

@@ -84,7 +84,7 @@ class Softmax {
   }
 
   // The same with no search for a maximum. It fails, and leaves the scores for weigh(), if a
-  // weight comes out too large. It may follow only tiles on which it succeeded.
+  // weight comes out too large. After the first tile it needs is_tame().
   template <bool kFirstTile>
   __device__ __forceinline__ bool try_weights(const Scores& scores, Weights& weights) {
     if (kFirstTile && !guess_reference(scores)) return false;
@@ -106,12 +106,17 @@ class Softmax {
     return true;
   }
 
+  // Whether every row of the warp has a reference, and a tame one.
+  __device__ __forceinline__ bool is_tame() const {
+    return __all_sync(~0u, fmaxf(fabsf(reference_[0]), fabsf(reference_[1])) <= kTameReference);
+  }
+
   __device__ __forceinline__ float reference(int half) const {
     return reference_[half] == -INFINITY ? 0 : reference_[half];
   }
 
   __device__ __forceinline__ float row_sum(const Output& output, int half) const {
-    if constexpr (Config::kTensorSums) return output[Config::kHeadDim / 2 + 2 * half];
+    if constexpr (Config::kTensorSums) return output[Config::kValueDim / 2 + 2 * half];
     const float pair = sum_[half] + __shfl_xor_sync(~0u, sum_[half], 1);
     return pair + __shfl_xor_sync(~0u, pair, 2);
   }
@@ -175,11 +180,10 @@ class Softmax {
     return ptx::exp2((earlier - reference(half)) * ptx::kLog2E);
   }
 
-  // Returns whether every row of the warp has a reference, and a tame one.
   __device__ __forceinline__ bool adopt_reference() {
     offset_[0] = -reference_[0] * ptx::kLog2E;
     offset_[1] = -reference_[1] * ptx::kLog2E;
-    return __all_sync(~0u, fmaxf(fabsf(reference_[0]), fabsf(reference_[1])) <= kTameReference);
+    return is_tame();
   }
 
   // The best of the first 16 keys is nearly always within the headroom of the best of all.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.core.errors import CookbookError
+from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.runtime.private import STAND_INS, example_size
 from cuda_cookbook.runtime.tensors import ALIGNMENT_BYTES, common_element
@@ -119,10 +119,15 @@ def on_four_axes(
 
 
 def problem_of(
-    query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, training: bool
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, training: bool
 ) -> Problem:
     """For tensors on four axes."""
     (batch, heads, queries, dim), (_, kv_heads, keys, _) = query.shape, key.shape
+    _, value_heads, _, value_dim = value.shape
+    if value_heads != kv_heads:
+        raise UnsupportedError("key and value have different numbers of heads")
+    if value_dim == 0:
+        raise UnsupportedError("the head size is not a positive multiple of 8")
     sizes: Any = (batch, heads, kv_heads, queries, keys)
     if type(query) in STAND_INS:
         sizes = map(example_size, sizes)
@@ -132,7 +137,17 @@ def problem_of(
         kind = MaskKind.KEYS if same_for_all and not is_additive else MaskKind.GENERAL
     element = common_element(query, key, among=_HALVES)
     # `int` adds a guard, as a compiled graph must not get a head that is too large.
-    return Problem._make((*sizes, int(dim), element, causal, kind, training, is_additive))
+    dim, value_dim = int(dim), int(value_dim)
+    return Problem(
+        *sizes,
+        dim,
+        element,
+        causal,
+        kind,
+        training,
+        is_additive,
+        0 if value_dim == dim else value_dim,
+    )
 
 
 def strides_fit(tensor: Tensor) -> bool:
@@ -155,3 +170,18 @@ def readable(tensor: Tensor) -> Tensor:
 def empty_like(tensor: Tensor) -> Tensor:
     """In its layout, so that [B, S, H, D] comes back as [B, S, H, D], as from SDPA."""
     return torch.empty_like(tensor) if strides_fit(tensor) else tensor.new_empty(tensor.shape)
+
+
+def empty_output(query: Tensor, value: Tensor) -> Tensor:
+    """As `empty_like(query)`, with the value's head size."""
+    batch, heads, queries, dim = query.shape
+    if value.size(3) == dim:
+        return empty_like(query)
+    if query.stride(1) < query.stride(2):
+        return torch.empty_permuted(
+            (batch, heads, queries, value.size(3)),
+            (0, 2, 1, 3),
+            dtype=query.dtype,
+            device=query.device,
+        )
+    return query.new_empty((batch, heads, queries, value.size(3)))

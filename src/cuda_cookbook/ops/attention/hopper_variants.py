@@ -88,7 +88,7 @@ _DEEP_RING = _DEPENDENT_LAUNCH.switch(
     key_slots=8,
 )
 
-_BY_PROBLEM = ("consumers", "key_slots", "tensor_sums")
+_BY_PROBLEM = ("consumers", "key_slots", "tensor_sums", "take_turns")
 _HOPPER = replace(
     _DEEP_RING,
     config={name: value for name, value in _DEEP_RING.config.items() if name not in _BY_PROBLEM},
@@ -125,22 +125,47 @@ HOPPER_RUNGS = (
 
 def tiling(problem: Problem) -> dict[str, int | str]:
     """The switches in _BY_PROBLEM, and the compiled head size."""
-    # Reading a general mask takes the registers of one consumer.
-    spared = 1 if problem.mask == MaskKind.GENERAL else 0
+    if problem.is_wide:
+        return _wide_tiling(problem)
     if problem.head_dim == 64:
         # The softmax is the limit here, so the sums go to the tensor cores where registers allow.
-        return {"consumers": 4 - spared, "key_slots": 8, "tensor_sums": 1 - spared}
+        spared = int(
+            problem.is_additive or problem.dropout or problem.capped or _is_crowded(problem)
+        )
+        return {"consumers": 4 - spared, "key_slots": 8, "tensor_sums": 1 - spared, "take_turns": 0}
     # The output takes twice the registers and a slot twice the memory. The tensor cores are the
     # limit now, so they get no sums, and heads of up to 96 skip a quarter of their work.
-    narrow = problem.dim <= 96 and problem.mask == MaskKind.NONE
+    is_plain = problem.mask == MaskKind.NONE and not problem.switches()
+    narrow = max(problem.dim, problem.value_dim) <= 96 and is_plain
     return {
-        "consumers": 3 - spared,
+        "consumers": 2 if problem.is_additive or _is_crowded(problem) else 3,
         "key_slots": 4,
         "tensor_sums": 0,
+        "take_turns": 0,
         "head_dim": 96 if narrow else 128,
     }
 
 
+def _wide_tiling(problem: Problem) -> dict[str, int | str]:
+    """As many slots as fit beside the queries. Values wider than 128 cost a consumer."""
+    has_three = problem.value_head_dim == 128 and not (problem.is_additive or _is_crowded(problem))
+    key_slots, value_slots = (3, 2) if problem.head_dim == 256 else (4, 3)
+    return {
+        "consumers": 3 if has_three else 2,
+        "key_slots": key_slots,
+        "value_slots": value_slots,
+        "tensor_sums": 0,
+        "take_turns": int(not has_three),
+    }
+
+
+def _is_crowded(problem: Problem) -> bool:
+    """Whether its features together need the registers of one consumer."""
+    is_long = bool(long_sums(problem))
+    return is_long and problem.mask == MaskKind.KEYS and problem.causal and problem.head_dim > 64
+
+
 def long_sums(problem: Problem) -> dict[str, int | str]:
     """Tensor cores round a running sum toward zero, which shows from some 10,000 terms on."""
-    return {"flush_tiles": 128} if problem.keys > 16384 else {}
+    keys = min(problem.keys, problem.longest or problem.keys)
+    return {"flush_tiles": 128} if keys > 16384 else {}

@@ -9,17 +9,18 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.ops.attention import arguments, pytorch, routing, variants
-from cuda_cookbook.ops.attention.arguments import empty_like, readable
+from cuda_cookbook.ops.attention import arguments, featured, pytorch, routing, variants
+from cuda_cookbook.ops.attention.arguments import empty_output, readable
+from cuda_cookbook.ops.attention.features import FeatureTensors, Options, require_scale
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.attention_backward.op import BACKWARD
+from cuda_cookbook.ops.attention.workspace import planning_words
+from cuda_cookbook.ops.attention_backward.op import differentiate
 from cuda_cookbook.runtime.dispatch import Explanation
-from cuda_cookbook.runtime.kernel import card_of
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
-from cuda_cookbook.runtime.tensors import needs_gradient
+from cuda_cookbook.runtime.tensors import common_element, is_on_gpu, needs_gradient
 
-_LARGEST_SCALE = 1e30  # times log2(e), it must still fit fp32
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def _normalise(
@@ -33,19 +34,16 @@ def _normalise(
     grouped: bool,
 ) -> tuple[Any, ...]:
     if dropout_p != 0:
-        raise UnsupportedError("the kernels have no dropout")
-    if scale is not None and not math.fabs(scale) <= _LARGEST_SCALE:
-        raise UnsupportedError("the scale is huge or not finite")
-    if mask is not None and needs_gradient(mask):
-        raise UnsupportedError("the mask needs a gradient")
-    training = needs_gradient(query, key, value)
-    if training and "wgmma" not in card_of(query.device).instructions:
-        raise UnsupportedError("a gradient is needed, and only the Hopper kernel has a backward")
+        common_element(query, among=_HALVES)
+        raise UnsupportedError("the rate of dropout is not a plain number")
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    require_scale(scale)
+    if training := needs_gradient(query, key, value, mask):
+        featured.require_backward(query.device)
     return (*arguments.on_four_axes(query, key, value, mask, grouped), scale, causal, training)
 
 
-def _restore(results: tuple[Tensor, Tensor], *call: Any) -> Tensor:
+def _restore(results: tuple[Tensor, ...], *call: Any) -> Tensor:
     out, query, key, value = results[0], call[0], call[1], call[2]
     if query.ndim == key.ndim == value.ndim == 4:
         return out
@@ -54,19 +52,14 @@ def _restore(results: tuple[Tensor, Tensor], *call: Any) -> Tensor:
 
 
 def _problem(query: Tensor, key: Tensor, value: Tensor, mask: Any, *options: Any) -> Problem:
-    q, k, v = query.shape, key.shape, value.shape
-    if v[3] != q[3]:
-        raise UnsupportedError("value's head size differs from query's")
-    if v[1] != k[1]:
-        raise UnsupportedError("key and value have different numbers of heads")
     _, causal, training = options
-    return arguments.problem_of(query, key, mask, causal, training)
+    return arguments.problem_of(query, key, value, mask, causal, training)
 
 
-def _allocate(query: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _allocate(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     """The output; and for the backward pass, each row's maximum and sum."""
     shape = (*query.shape[:3], 2) if rest[-1] else (0,)
-    return empty_like(query), query.new_empty(shape, dtype=torch.float32)
+    return empty_output(query, value), query.new_empty(shape, dtype=torch.float32)
 
 
 def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[Tensor, Tensor]:
@@ -79,12 +72,14 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[
     outputs = [out, stats if training else None]
     if variants.stores_scores(variant):
         outputs.append(query.new_empty((*query.shape[:3], problem.keys), dtype=torch.float32))
+    elif problem.has_tile_map and variant.needs == "wgmma":
+        outputs.append(stats.new_empty(planning_words(problem, mask, None)))
     run((readable(query), readable(key), readable(value), mask), outputs, (scale, causal))
     return out, stats
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.options = inputs[4:6]  # the scale, and whether it is causal
+    ctx.options = Options(*inputs[4:6])
     ctx.save_for_backward(*output, *inputs[:4])
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
@@ -93,7 +88,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if grad_out is None:
         return ()
-    return tuple(BACKWARD.run(grad_out, *ctx.saved_tensors, *ctx.options))
+    return differentiate(grad_out, None, ctx.saved_tensors, ctx.options, ctx.needs_input_grad[3])[
+        :4
+    ]
 
 
 ATTENTION = Operator(
@@ -116,8 +113,42 @@ ATTENTION = Operator(
     launch=_launch,
     save=_save,
     backward=_backward,
-    flops=lambda query, key, *rest: 4 * math.prod(query) * key[2],
+    flops=featured.flops,
 )
+
+
+def _without_seed(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *call: function(*call[:4], *call[5:])
+
+
+def _normalise_dropout(*call: Any) -> tuple[Any, ...]:
+    seed, dropout_p = call[4:6]
+    *tensors, scale, causal, training = _normalise(*call[:4], 0.0, *call[6:])
+    options = Options(scale, causal, dropout_p=float(dropout_p))
+    return (*tensors, *FeatureTensors(seed=seed), *options, False, training)
+
+
+# SDPA's arguments with a seed among them, so that whoever records the call also sees its draw.
+_WITH_DROPOUT = featured.featured_operator(
+    "attention_dropout_forward",
+    name="attention",
+    call_schema="attention_dropout(Tensor query, Tensor key, Tensor value, Tensor? attn_mask,"
+    " Tensor seed, float dropout_p, bool is_causal, float? scale, bool enable_gqa) -> Tensor",
+    twin=_without_seed(pytorch.sdpa),
+    fallback=lambda reason, *call: _without_seed(
+        pytorch.fallback_for(reason, *call[:4], *call[5:])
+    ),
+    check=_without_seed(arguments.check),
+    normalise=_normalise_dropout,
+    restore=_restore,
+)
+
+
+def _takes_a_seed(query: Tensor, dropout_p: float) -> bool:
+    """A call that is bound for PyTorch draws nothing, and so drops what SDPA would."""
+    if not (isinstance(dropout_p, (float, int)) and dropout_p != 0 and is_on_gpu(query)):
+        return False
+    return query.dtype in _HALVES or torch.is_autocast_enabled("cuda")
 
 
 @ATTENTION.exported(scripted_as="aten::scaled_dot_product_attention")
@@ -136,6 +167,11 @@ def attention(
 
     Where no kernel of ours applies it calls PyTorch; `explain_attention` says which runs and why.
     """
+    if _takes_a_seed(query, dropout_p):
+        seed = featured.draw_seed(query.device)
+        return _WITH_DROPOUT.run(
+            query, key, value, attn_mask, seed, dropout_p, is_causal, scale, enable_gqa
+        )
     return ATTENTION.run(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
@@ -151,12 +187,16 @@ def explain_attention(
     enable_gqa: bool = False,
 ) -> Explanation:
     """What `attention` would run on these arguments: `.kernel` (or "torch"), and `.reason`."""
-    return ATTENTION.explain(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    options = (dropout_p, is_causal, scale, enable_gqa)
+    if _takes_a_seed(query, dropout_p):
+        seed = torch.empty(1, dtype=torch.int64, device=query.device)
+        return _WITH_DROPOUT.explain(query, key, value, attn_mask, seed, *options)
+    return ATTENTION.explain(query, key, value, attn_mask, *options)
 
 
 def bind(variant: Variant) -> Callable[..., Tensor]:
     """One variant, called like SDPA."""
-    run = ATTENTION.bind(variant)
+    run, run_with_dropout = ATTENTION.bind(variant), _WITH_DROPOUT.bind(variant)
 
     def attend(
         query: Tensor,
@@ -168,6 +208,10 @@ def bind(variant: Variant) -> Callable[..., Tensor]:
         scale: float | None = None,
         enable_gqa: bool = False,
     ) -> Tensor:
-        return run(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+        options = (dropout_p, is_causal, scale, enable_gqa)
+        if _takes_a_seed(query, dropout_p):
+            seed = featured.draw_seed(query.device)
+            return run_with_dropout(query, key, value, attn_mask, seed, *options)
+        return run(query, key, value, attn_mask, *options)
 
     return attend

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.backends.cuda import flash_sdp_enabled, mem_efficient_sdp_enabled
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import handle_torch_function
 
 from cuda_cookbook.ops.attention.routing import FEW_ROWS, TINY_SEQUENCES
@@ -185,25 +183,3 @@ def _is_misread(mask: Tensor, query: Tensor) -> bool:
 def _in_one_dtype(attend: Any, *given: Any) -> Tensor:
     wide = torch.promote_types(given[0].dtype, given[3].dtype)
     return attend(*(tensor.to(wide) for tensor in given[:4]), *given[4:]).to(given[0].dtype)
-
-
-def gradients(
-    grad_out: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    scale: float,
-    causal: bool,
-) -> tuple[Tensor | None, ...]:
-    """Runs the forward pass again and differentiates it; twice differentiable in grad mode."""
-    twice = torch.is_grad_enabled()
-    # Only the unfused backend has second derivatives.
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
-        # Views keep the three gradients apart where one tensor is passed more than once.
-        q, k, v = (tensor.view_as(tensor) for tensor in (query, key, value))
-        given = (q, k, v, mask, 0.0, causal, scale, True)
-        out = fallback_for("", *given)(*given)
-    wanted = [tensor for tensor in (q, k, v) if tensor.requires_grad]
-    found = iter(torch.autograd.grad(out, wanted, grad_out, create_graph=twice))
-    return tuple(next(found) if tensor.requires_grad else None for tensor in (q, k, v))

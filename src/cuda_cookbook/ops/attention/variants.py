@@ -133,6 +133,12 @@ HOPPER_KERNEL = next(variant for variant in HOPPER_RUNGS if variant.shipped)
 
 # The naive rung keeps every score in memory; this many take 2 GiB.
 _MOST_STORED_SCORES = 1 << 29
+_SWITCH_NAMES = {
+    "window": "a window or packed sequences",
+    "cap": "a cap",
+    "dropout": "dropout",
+    "sinks": "sinks",
+}
 
 
 def choose(problem: Problem, card: Card) -> Variant:
@@ -145,19 +151,32 @@ def stores_scores(variant: Variant) -> bool:
 
 
 def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
-    if problem.dim > 128:
-        raise UnsupportedError("the head size is above 128")
-    if problem.dim == 0 or problem.dim % 8:
-        raise UnsupportedError("the head size is not a positive multiple of 8")
-    if not (variant.shipped or problem.is_plain):
+    require_head_sizes(problem)
+    # The rungs of the features' own ladder are the shipped kernel with a switch off.
+    takes_all = variant.shipped or "skip_tiles" in variant.config
+    if not (takes_all or problem.is_plain):
         raise UnsupportedError("this rung takes only fp16 heads of size 64, with no mask or groups")
-    if problem.training and variant.name != HOPPER_KERNEL.name:
+    if problem.training and not (takes_all and variant.needs == "wgmma"):
         raise UnsupportedError("this rung saves nothing for a backward pass")
     batch, heads, _, queries, keys = problem[:5]
     if stores_scores(variant) and batch * heads * queries * keys > _MOST_STORED_SCORES:
         raise UnsupportedError("the scores would take more than 2 GiB")
-    features = problem.features()
     if variant.needs == "wgmma":
-        return features | tiling(problem) | (long_sums(problem) if variant.shipped else {})
-    del features["causal"]  # read at run time below Hopper, which halves the configs to build
-    return features
+        config = problem.hopper_features() | tiling(problem)
+        return config | (long_sums(problem) if takes_all else {})
+    if problem.is_wide:
+        raise UnsupportedError("the head size is above 128, which only the Hopper kernel takes")
+    if problem.value_dim not in (0, problem.dim):
+        raise UnsupportedError("value's head size differs from query's")
+    if switches := problem.switches():
+        raise UnsupportedError(
+            f"only the Hopper kernel takes {_SWITCH_NAMES[next(iter(switches))]}"
+        )
+    return problem.features()  # causality is read at run time, which halves the configs to build
+
+
+def require_head_sizes(problem: Problem) -> None:
+    if problem.head_dim > 256:
+        raise UnsupportedError("the head size is above 256")
+    if problem.dim == 0 or problem.dim % 8 or problem.value_dim % 8:
+        raise UnsupportedError("the head size is not a positive multiple of 8")

@@ -10,10 +10,18 @@ from torch import Tensor
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.arguments import empty_like, problem_of, readable
+from cuda_cookbook.ops.attention.features import (
+    FEATURE_SCHEMA,
+    OPTION_SCHEMA,
+    FeatureTensors,
+    Options,
+    with_features,
+)
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.attention.pytorch import gradients
-from cuda_cookbook.ops.attention_backward.schedule import schedule_for
-from cuda_cookbook.ops.attention_backward.variants import SHIPPED, config_for
+from cuda_cookbook.ops.attention.workspace import planning_words, sequences_of
+from cuda_cookbook.ops.attention_backward import pytorch
+from cuda_cookbook.ops.attention_backward.schedule import schedule_for, workspace_words
+from cuda_cookbook.ops.attention_backward.variants import choose, config_for
 from cuda_cookbook.ops.baselines import through_autograd
 from cuda_cookbook.runtime.fallback import strict
 from cuda_cookbook.runtime.kernel import card_of
@@ -22,54 +30,127 @@ from cuda_cookbook.runtime.plans import Run
 
 Gradients = tuple[Tensor, ...]
 
+_ROW_ALIGNMENT = 8  # elements, for TMA
 
-def _problem(grad_out: Tensor, out: Tensor, stats: Tensor, *inputs: Any) -> Problem:
-    query, key, _, mask, _, causal = inputs
+
+def _parts(given: tuple[Any, ...]) -> tuple[FeatureTensors, Options]:
+    return FeatureTensors(*given[8:12]), Options(*given[12:-1])
+
+
+def _problem(*given: Any) -> Problem:
+    (stats, query, key, value, mask), (tensors, options) = given[2:7], _parts(given)
     if stats.dim() != 4:
         raise UnsupportedError("the forward pass was traced without gradients")
-    return problem_of(query, key, mask, causal, training=True)
+    problem = problem_of(query, key, value, mask, options.causal, training=True)
+    # The sinks are in the statistics already.
+    return with_features(problem, tensors, options)._replace(sinks=False, mask_gradient=given[-1])
 
 
-def _allocate(grad_out: Tensor, out: Tensor, stats: Tensor, *inputs: Any) -> Gradients:
-    return tuple(map(empty_like, inputs[:3]))
+def _allocate(*given: Any) -> Gradients:
+    """dQ, dK and dV; then, if they are wanted, the mask's gradient and each row's for its sink."""
+    stats, query, key, value = given[2:6]
+    batch, heads, queries, _ = query.shape
+    keys, padded = key.size(2), (queries + _ROW_ALIGNMENT - 1) // _ROW_ALIGNMENT * _ROW_ALIGNMENT
+    # The kernel holds dS with a row for each key.
+    layout = ((batch, heads, queries, keys), (heads * keys * padded, keys * padded, 1, padded))
+    of_mask = query.new_empty_strided(*layout) if given[-1] else query.new_empty(0)
+    of_sinks = stats.new_empty((0,) if given[8] is None else (batch, heads, queries))
+    return empty_like(query), empty_like(key), empty_like(value), of_mask, of_sinks
 
 
 def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Gradients:
-    grad_out, out, stats, query, key, value, mask, scale, _ = given
-    dq, dk, dv = _allocate(*given)
-    if out.numel() == 0 or problem.keys == 0:
-        return dq.zero_(), dk.zero_(), dv.zero_()
-    schedule = schedule_for(problem, card_of(query.device).sm_count)
-    parts = [dk, dv]
-    if schedule.shares > 1:
-        shape = (problem.batch, problem.kv_heads * schedule.shares, problem.keys, problem.dim)
-        parts = [key.new_empty(shape), value.new_empty(shape)]
-    grad_out, out, query, key, value = map(readable, (grad_out, out, query, key, value))
-    run(
-        (grad_out, out, stats.contiguous(), query, key, value, mask),
-        (dq, *parts, stats.new_empty(schedule.workspace_floats)),
-        (scale, torch.are_deterministic_algorithms_enabled(), schedule.heads_per_band),
+    (grad_out, out, stats, query, key, value, mask, grad_lse), (tensors, options) = (
+        given[:8],
+        _parts(given),
     )
+    dq, dk, dv, of_mask, of_sinks = gradients = _allocate(*given)
+    if out.numel() == 0 or problem.keys == 0:
+        for gradient in gradients:
+            gradient.zero_()
+        if grad_lse is not None and tensors.sinks is not None:
+            of_sinks.copy_(grad_lse)
+        return gradients
+
+    # An item reads one matrix of a boolean mask for all its heads.
+    apart = mask is not None and not problem.is_additive and mask.stride(1) != 0
+    span = options.left + options.right + 1 if min(options.left, options.right) >= 0 else None
+    sequences = sequences_of(tensors.query_offsets)
+    schedule = schedule_for(problem, card_of(query.device).sm_count, window=span, heads_apart=apart)
+    shares: list[Tensor | None] = [None, None]
     if schedule.shares > 1:
-        for part, whole in zip(parts, (dk, dv), strict=True):
-            torch.sum(part.unflatten(1, (-1, schedule.shares)), 2, out=whole)
-    return dq, dk, dv
+        heads = problem.kv_heads * schedule.shares
+        shares = [x.new_empty((problem.batch, heads, *x.shape[2:])) for x in (key, value)]
+    words = workspace_words(problem, sequences) + planning_words(
+        problem, mask, tensors.query_offsets
+    )
+    grad_out, out, query, key, value = map(readable, (grad_out, out, query, key, value))
+    small = (x if x is None else x.contiguous() for x in (grad_lse, *tensors))
+    optional = (
+        of_mask.mT if problem.mask_gradient else None,
+        of_sinks if of_sinks.numel() else None,
+    )
+    deterministic = options.deterministic or torch.are_deterministic_algorithms_enabled()
+    run(
+        (grad_out, out, stats.contiguous(), query, key, value, mask, *small),
+        (dq, dk, dv, *optional, stats.new_empty(words), *shares),
+        (
+            options.scale,
+            problem.causal,
+            options.left,
+            options.right,
+            options.cap,
+            options.dropout_p,
+            deterministic,
+            schedule.heads_per_band,
+        ),
+    )
+    return gradients
+
+
+def _twin(grad_out: Tensor, out: Tensor, stats: Tensor, *rest: Any) -> tuple[Tensor | None, ...]:
+    return pytorch.gradients(grad_out, rest[4], *rest[:4], *_parts((grad_out, out, stats, *rest)))
+
+
+def _flops(
+    grad_out: torch.Size, out: Any, stats: Any, query: torch.Size, key: torch.Size, *rest: Any
+) -> int:
+    return 2 * math.prod(query[:3]) * key[2] * (3 * query[3] + 2 * grad_out[3])
 
 
 BACKWARD = Operator(
     name="attention",
     schema="attention_backward(Tensor grad_out, Tensor out, Tensor stats, Tensor query, Tensor key,"
-    " Tensor value, Tensor? mask, float scale, bool causal) -> (Tensor, Tensor, Tensor)",
-    twin=lambda grad_out, out, stats, *inputs: gradients(grad_out, *inputs),
+    f" Tensor value, Tensor? mask, Tensor? grad_lse, {FEATURE_SCHEMA}, {OPTION_SCHEMA},"
+    " bool mask_gradient) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    twin=_twin,
     settings=torch.are_deterministic_algorithms_enabled,
     problem=_problem,
-    choose=lambda problem, card: SHIPPED,
+    choose=choose,
     config=config_for,
     allocate=_allocate,
     launch=_launch,
     without_backward="the kernels have no second derivatives",
-    flops=lambda grad_out, out, stats, query, key, *rest: 10 * math.prod(query) * key[2],
+    flops=_flops,
 )
+
+
+def differentiate(
+    grad_out: Tensor,
+    grad_lse: Tensor | None,
+    saved: tuple[Any, ...],
+    options: Options,
+    mask_gradient: bool,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of query, key, value, mask and sinks.
+
+    `saved` is the output, the statistics, query, key, value, mask, and any FeatureTensors.
+    """
+    tensors = saved[6:] or FeatureTensors()
+    *found, of_mask, of_sinks = BACKWARD.run(
+        grad_out, *saved[:6], grad_lse, *tensors, *options, mask_gradient
+    )
+    has_sinks = tensors[0] is not None and of_sinks is not None
+    return *found, of_mask if mask_gradient else None, of_sinks.sum((0, 2)) if has_sinks else None
 
 
 def bind(variant: Variant) -> Callable[..., Gradients]:
@@ -79,15 +160,23 @@ def bind(variant: Variant) -> Callable[..., Gradients]:
     backward = BACKWARD.bind(variant)
 
     def shipped(*tensors: Tensor, **options: Any) -> Gradients:
+        query, key, value = tensors[:3]
+        config_for(variant, problem_of(query, key, value, None, False, True), card_of(query.device))
         with strict():
             return through_autograd(attention, *tensors, **options)
 
     def rung(*tensors: Tensor, **options: Any) -> Gradients:
-        *inputs, grad_out = tensors
-        if unknown := options.keys() - {"is_causal", "scale", "enable_gqa"}:
-            raise UnsupportedError(f"this rung takes no {unknown.pop()}")
-        scale = options.get("scale", inputs[0].size(3) ** -0.5)
-        given = (*inputs, None, scale, options.get("is_causal", False))
-        return backward(grad_out, *ATTENTION.kernel_op(*given, True), *given)
+        query, key, value, grad_out, *others = tensors
+        if unknown := options.keys() - {"is_causal", "scale", "enable_gqa"} or ["mask"] * len(
+            others
+        ):
+            raise UnsupportedError(f"this rung takes no {next(iter(unknown))}")
+        given = Options(
+            options.get("scale", query.size(3) ** -0.5), options.get("is_causal", False)
+        )
+        out, stats = ATTENTION.kernel_op(query, key, value, None, *given[:2], True)
+        return backward(
+            grad_out, out, stats, query, key, value, None, None, *FeatureTensors(), *given, False
+        )[:3]
 
-    return shipped if variant == SHIPPED else rung
+    return shipped if variant.shipped else rung

@@ -6,7 +6,6 @@ from math import ceil
 from cuda_cookbook.ops.attention.problem import Problem
 
 _KEY_TILE = 128
-_QUERY_TILE_ELEMENTS = 8192
 
 # The heads in flight should fit this much of the L2 cache.
 _BAND_BYTES = 16 << 20
@@ -22,43 +21,60 @@ class Schedule:
     shares: int
     # How many heads of dK and dV are worked on together.
     heads_per_band: int
-    workspace_floats: int
 
 
-def schedule_for(problem: Problem, multiprocessors: int) -> Schedule:
+def schedule_for(
+    problem: Problem, multiprocessors: int, *, window: int | None = None, heads_apart: bool = False
+) -> Schedule:
+    """`window` is the most queries that see one key, if a window limits them."""
     group = problem.heads // problem.kv_heads
-    divisors = (shares for shares in range(1, group + 1) if group % shares == 0)
-    shares = min(divisors, key=lambda shares: _steps_to_finish(problem, shares, multiprocessors))
-    return Schedule(shares, _heads_per_band(problem, shares), _workspace_floats(problem))
+    divisors = [group] if heads_apart else [n for n in range(1, group + 1) if group % n == 0]
+    shares = min(
+        divisors, key=lambda shares: _steps_to_finish(problem, shares, multiprocessors, window)
+    )
+    return Schedule(shares, _heads_per_band(problem, shares))
 
 
-def _query_tiles(problem: Problem) -> int:
-    return ceil(problem.queries * problem.head_dim / _QUERY_TILE_ELEMENTS)
+def workspace_words(problem: Problem, packed_sequences: int) -> int:
+    """For each query tile: its sums of dQ, three terms a row, four words more, and its counts."""
+    rows = _query_tile(problem)
+    tiles = problem.batch * problem.heads * (ceil(problem.queries / rows) + packed_sequences)
+    tickets_and_alignment = 12
+    return tiles * (rows * (problem.head_dim + 3) + 4 + 4) + tickets_and_alignment
 
 
-def _steps_to_finish(problem: Problem, shares: int, multiprocessors: int) -> float:
+def _query_tile(problem: Problem) -> int:
+    return 128 if problem.head_dim == 64 else 64
+
+
+def _length(problem: Problem) -> int:
+    return min(problem.queries, problem.longest or problem.queries)
+
+
+def _steps_to_finish(
+    problem: Problem, shares: int, multiprocessors: int, window: int | None
+) -> float:
     """An estimate. Few key heads make few, long items, which can leave most of the GPU idle."""
     heads = problem.kv_heads * shares
     items = problem.batch * heads * ceil(problem.keys / _KEY_TILE)
-    longest = problem.heads // heads * _query_tiles(problem)
+    queries = min(_length(problem), (window or problem.queries) + _KEY_TILE)
+    longest = problem.heads // heads * ceil(queries / _query_tile(problem))
     overhead = _ITEM_STEPS + (_SHARE_STEPS if shares > 1 else 0)
-    if problem.causal:  # the short items fill the gaps
-        return max(longest + overhead, (longest / 2 + overhead) * items / multiprocessors)
+    is_uneven = (
+        problem.causal or problem.has_tile_map or (problem.windowed and queries == _length(problem))
+    )
+    if is_uneven:  # the short items fill the gaps, but not all of those beside the last long ones
+        return max(
+            longest + overhead, (longest / 2 + overhead) * items / multiprocessors + longest / 4
+        )
     return (longest + overhead) * ceil(items / multiprocessors)
 
 
 def _heads_per_band(problem: Problem, shares: int) -> int:
     """As many as fit, in bands of equal size."""
     bytes_per_element = 2 + 2 + 4  # Q, dO and the sum of dQ
-    head_bytes = problem.queries * problem.head_dim * bytes_per_element
     heads = problem.batch * problem.kv_heads * shares
+    query_heads = problem.heads // (problem.kv_heads * shares)
+    head_bytes = query_heads * _length(problem) * problem.head_dim * bytes_per_element
     bands = ceil(heads / max(1, _BAND_BYTES // head_bytes))
     return ceil(heads / bands)
-
-
-def _workspace_floats(problem: Problem) -> int:
-    """For each query tile: its sums of dQ, three terms a row, a padded flag and two counts."""
-    rows = _QUERY_TILE_ELEMENTS // problem.head_dim
-    tiles = problem.batch * problem.heads * _query_tiles(problem)
-    ticket = 1
-    return tiles * (_QUERY_TILE_ELEMENTS + 3 * rows + 4 + 2) + ticket

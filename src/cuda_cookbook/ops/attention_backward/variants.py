@@ -6,6 +6,7 @@ from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.ops.attention.problem import Problem
+from cuda_cookbook.ops.attention.variants import require_head_sizes
 
 _THREE_PASSES = Variant(
     "three-passes",
@@ -46,13 +47,38 @@ SHIPPED = replace(
     tuned=True,
 )
 
-VARIANTS = (_THREE_PASSES, _FUSED_DQ, _DISCARDED_SUMS, _LATE_DQ, _STAGGERED, SHIPPED)
+WIDE = Variant(
+    "wide",
+    "Heads above 128 take one pass for dV and another for dK and dQ, as registers hold no more.",
+    "attention-backward/wide.cu",
+    parent=_THREE_PASSES.name,
+    config={**_THREE_PASSES.config, "discard_sums": 1},
+    needs="wgmma",
+    shipped=True,
+    tuned=True,
+)
+
+VARIANTS = (_THREE_PASSES, _FUSED_DQ, _DISCARDED_SUMS, _LATE_DQ, _STAGGERED, SHIPPED, WIDE)
+
+
+def choose(problem: Problem, card: Card) -> Variant:
+    return WIDE if problem.is_wide else SHIPPED
 
 
 def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
-    unmasked_fp16 = problem.element == "fp16" and not problem.mask
-    if not (variant.shipped or (unmasked_fp16 and (problem.causal or problem.head_dim == 64))):
+    require_head_sizes(problem)
+    if problem.is_wide != (variant.source == WIDE.source):
+        raise UnsupportedError(
+            f"this rung takes only heads {'up to' if problem.is_wide else 'above'} 128"
+        )
+    config = problem._replace(sinks=False).hopper_features()
+    if problem.mask_gradient:
+        config["mask_gradient"] = 1
+    if problem.is_wide:
+        is_light = not (problem.capped or problem.dropout or problem.mask or problem.windowed)
+        return config | {"one_pass": int(problem.value_head_dim == 128 and is_light)}
+    is_standard = problem.element == "fp16" and not problem.mask and not problem.switches()
+    if not (variant.shipped or (is_standard and (problem.causal or problem.head_dim == 64))):
         # That keeps their builds few.
         raise UnsupportedError("the lower rungs take only the standard cases' features")
-    # A third stage of queries fits in shared memory only beside the single stage of wide keys.
-    return problem.features() | {"query_stages": problem.head_dim // 64 + 1}
+    return config
