@@ -7,6 +7,9 @@
 #include "common/ptx/roles.cuh"
 #include "common/tensor_map.cuh"
 
+#ifndef STAGED_BIAS
+#define STAGED_BIAS 0
+#endif
 #ifndef MASK_GRADIENT
 #define MASK_GRADIENT 0
 #endif
@@ -21,13 +24,16 @@ struct Config {
   static constexpr int kHeadDim = HEAD_DIM;
   static constexpr int kValueDim = VALUE_DIM;
   static constexpr bool kMaskGradient = MASK_GRADIENT;
+  // The two ways in which bias.cuh reads an additive mask.
+  static constexpr bool kStagesBias = STAGED_BIAS;
+  static constexpr bool kHoldsBias = kHasBias && !kStagesBias;
 
   // The first key tile to reach a piece of dQ stores it and the last one rounds it, so that no
   // other kernel has to clear or convert the sums. That makes key tiles wait for each other, which
   // costs nothing only if they pass a query tile at about the same time. Under a mask they may not.
   static constexpr bool kFusedDq = FUSED_DQ && !kHasTileMap;
   // The second warpgroup starts each step after the first, so their exponentials do not coincide.
-  static constexpr bool kStagger = STAGGER && !kHasBias;
+  static constexpr bool kStagger = STAGGER && !kHoldsBias;
   // A finished sum is dropped from L2, which would otherwise write it back to DRAM.
   static constexpr bool kDiscardSums = DISCARD_SUMS;
   // A wgmma with both operands in shared memory leaves it little time for ordinary loads. So the
@@ -35,9 +41,11 @@ struct Config {
   // head of 64 a thread has twice the terms, and no registers to hold them.
   static constexpr bool kEarlyTerms =
       EARLY_TERMS && kHeadDim == 128 && !kHasBias && !Features::kDropout;
-  // Each dQ is computed in the following step, so that no consumer waits for the other's dS. An
-  // additive mask leaves no registers for that, nor does dropout on a tile of 128 queries.
-  static constexpr bool kLateDq = LATE_DQ && !kHasBias && !(Features::kDropout && kHeadDim == 64);
+  // Each dQ is computed in the following step, so that no consumer waits for the other's dS. That
+  // takes 32 registers, which beside a tile of 128 queries leaves none for these features.
+  static constexpr bool kIsCrowded =
+      kHeadDim == 64 && (kHasTileMap || kHasBias || Features::kDropout);
+  static constexpr bool kLateDq = LATE_DQ && !kHoldsBias && !kIsCrowded;
 };
 
 using Element = Config::Element;

@@ -21,6 +21,13 @@ struct Consumer {
   KeyRing keys = shared.key_ring();
   QueryRing queries = shared.query_ring();
   uint32_t ds_parity = 0;
+  int steps_done;  // of this item, for a staged bias
+
+  __device__ StagedBias staged_bias(const Item& item) const {
+    const int warp = index * kWarpsPerGroup + thread_in_group() / 32;
+    return {problem, item, ptx::shared_address(shared.bias) + warp * kBiasStageBytes,
+            item.key_tile * kKeyTile + index * kPanel};
+  }
 
   __device__ Parcel& open_parcel() {
     shared.parcel_open[turn.slot()].wait(turn.parity());
@@ -82,7 +89,7 @@ struct Consumer {
     };
 
     Scores bias;
-    if constexpr (kHasBias) load_bias(bias, problem, item.batch, step, first_key);
+    if constexpr (Config::kHoldsBias) load_bias(bias, problem, item.batch, step, first_key);
     Exponents exponents;
     if constexpr (kEarlyTerms && !kOwesDq) spread(ds, terms.minus_delta), ptx::pin(ds);
     if constexpr (kEarlyTerms) exponents.load(terms);
@@ -93,29 +100,29 @@ struct Consumer {
     if (kStagger && index == 1) ptx::named_barrier_sync(kStaggerBarrier, kBoth);
     start_scores<Into::kOverwrite>(p, shared.k[keys.slot()], row, shared.q[slot]);
     visibility.fetch(problem, item, step, first_key);
-    Kept kept;
-    kept.draw(problem, terms, step, first_key);
     if constexpr (kOwesDq) {
       await_dq<1>(dq);
       send_dq(dq, item, previous);
       if constexpr (kEarlyTerms) spread(ds, terms.minus_delta), ptx::pin(ds);
     }
-    if constexpr (!kHasBias) start_dp();
+    if constexpr (!Config::kHoldsBias) start_dp();
     if (kStagger && index == 0) ptx::named_barrier_arrive(kStaggerBarrier, kBoth);
 
     const auto exponentiate = [&] {
-      if constexpr (kHasBias) {
+      if constexpr (Config::kHoldsBias) {
         exponentiate_exactly(p, terms, problem.scale, [&](int i) { return bias[i]; });
         ptx::pin(p);
         start_dp();  // only now, since it takes the bias's registers
       } else {
         if constexpr (!kEarlyTerms) exponents.load(terms);
-        exponents.apply(p, terms, problem.scale);
+        exponents.apply(p, terms, Config::kStagesBias ? 1 : problem.scale);
       }
       visibility.hide(p, step);
+      mark_dropped(p, problem, terms, step, first_key);
     };
-    ptx::wgmma_wait<kHasBias ? 0 : 1>();
+    ptx::wgmma_wait<Config::kHoldsBias ? 0 : 1>();
     ptx::pin(p);
+    if constexpr (Config::kStagesBias) staged_bias(item).add_to(p);
     if constexpr (Features::kCap) {
       problem.cap.apply(p);
     } else {
@@ -125,7 +132,11 @@ struct Consumer {
 
     ptx::wgmma_wait<0>();
     ptx::pin(ds);
-    differentiate(p, ds, problem, terms, kept, exponentiate);
+    if constexpr (Features::kCap) {
+      differentiate_capped(p, ds, problem, terms, step, first_key, exponentiate);
+    } else {
+      differentiate(p, ds, problem, terms);
+    }
   }
 
   template <bool kOwesDq>
@@ -143,6 +154,8 @@ struct Consumer {
     start_key_gradient(dv, rounded_p, shared.grad_out[slot]);
     share_ds(problem, item, step, shared.ds, shared.ds_barriers, ds_parity, index, rounded_ds);
     start_key_gradient(dk, rounded_ds, shared.q[slot]);
+    if (Config::kStagesBias && ++steps_done < item.steps)
+      staged_bias(item).fetch(problem.after(item, step));
     float dq[kSquareShare];
     if constexpr (!kLateDq) start_dq(dq);
     ptx::wgmma_wait<kLateDq ? 0 : 1>();
@@ -159,6 +172,7 @@ struct Consumer {
   __device__ __forceinline__ void take_steps(KeyGradient& dk, KeyGradient& dv, const Item& item) {
     Step step = problem.step(item, 0);
     Visibility visibility(problem, item, item.key_tile * kKeyTile + index * kPanel);
+    if constexpr (Config::kStagesBias) staged_bias(item).fetch(step), steps_done = 0;
     keys.wait_until_full();
     if constexpr (kLateDq) take_step<false>(dk, dv, item, step, step, visibility);
 #pragma unroll 1

@@ -8,7 +8,7 @@
 namespace cookbook::attention_backward {
 
 // One block for each piece of dQ.
-template <class = void>
+template <class Lazy>
 __global__ void __launch_bounds__(ptx::kWarpgroupThreads)
     round_dq(const __grid_constant__ Problem problem) {
   __shared__ Tile<kPanel, kPanel> square;

@@ -19,6 +19,13 @@ constexpr int kSlices = kQueryTile / kMmaDepth;
 
 __device__ __forceinline__ int thread_in_group() { return threadIdx.x % ptx::kWarpgroupThreads; }
 
+// A thread's columns count from here; score_bits.cuh says where each of its scores lies.
+__device__ __forceinline__ int own_column() { return threadIdx.x % 4 * 2; }
+
+__device__ __forceinline__ int own_key(int first_key, int row) {
+  return first_key + thread_in_group() / 32 * 16 + threadIdx.x % 32 / 4 + 8 * row;
+}
+
 __device__ __forceinline__ void round_slice(Slice& slice, const float* values, float factor = 1) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {

@@ -50,9 +50,10 @@ class Passes {
         problem, given);
   }
 
+  template <class Lazy = void>  // see launch_planning
   void after() const {
     if constexpr (!Config::kFusedDq) {
-      launch<round_dq<>>(
+      launch<round_dq<Lazy>>(
           call_, {.grid = unsigned(tiles_ * kPieces), .block = ptx::kWarpgroupThreads}, problem);
     }
     if (problem.shares == 1) return;

@@ -39,7 +39,7 @@ __device__ __forceinline__ TileKinds step_kinds(const TileMap& map, int slice, i
 }
 
 // One warp for each key tile of each slice of the mask.
-template <class = void>
+template <class Lazy>
 __global__ void __launch_bounds__(32) list_visits(const __grid_constant__ Problem problem) {
   const TileMap& map = problem.tile_map;
   const int slice = blockIdx.x / problem.key_tiles, first_tile = blockIdx.x % problem.key_tiles * 2;
@@ -69,7 +69,8 @@ __global__ void __launch_bounds__(32) list_visits(const __grid_constant__ Proble
   if (threadIdx.x == 0) problem.visit_counts[blockIdx.x] = count;
 }
 
-template <class = void>
+// A template, so that a kernel which is not launched is not compiled either.
+template <class Lazy = void>
 void launch_planning(const Call& call, const Problem& problem) {
   if constexpr (Features::kPacked)
     launch_plan(call, problem.packing, KeyCutter{problem.sequence_of_slot});
@@ -77,7 +78,8 @@ void launch_planning(const Call& call, const Problem& problem) {
     const TileMap& map = problem.tile_map;
     launch_marking<false>(call, problem.mask, map);
     const unsigned lists = map.batches * map.heads * problem.key_tiles;
-    launch<list_visits<>>(call, {.grid = lists, .block = 32, .overlap_previous = true}, problem);
+    launch<list_visits<Lazy>>(call, {.grid = lists, .block = 32, .overlap_previous = true},
+                              problem);
   }
 }
 

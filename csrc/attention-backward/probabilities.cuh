@@ -4,17 +4,11 @@
 
 #include <climits>
 
-#include "attention-backward/fragments.cuh"
+#include "attention-backward/bias.cuh"
 #include "common/ptx/exp2.cuh"
+#include "common/ptx/wgmma.cuh"
 
 namespace cookbook::attention_backward {
-
-// A thread's columns count from here; score_bits.cuh says where each of its scores lies.
-__device__ __forceinline__ int own_column() { return threadIdx.x % 4 * 2; }
-
-__device__ __forceinline__ int own_key(int first_key, int row) {
-  return first_key + thread_in_group() / 32 * 16 + threadIdx.x % 32 / 4 + 8 * row;
-}
 
 // The term of the query that score i belongs to. Neighbouring calls share one 8-byte load.
 __device__ __forceinline__ float term_of(const float (&terms)[kQueryTile], int i) {
@@ -108,55 +102,28 @@ class Visibility {
   ScoreBits bits_[kScoreWords];
 };
 
-// Which of a thread's weights dropout kept in the forward pass.
-class Kept {
- public:
-  __device__ __forceinline__ void draw(const Problem& problem, const RowTerms& terms,
-                                       const Step& step, int first_key) {
-    if constexpr (!Features::kDropout) return;
-    const int query = problem.query_tile(step) * kQueryTile + own_column();
-#pragma unroll
-    for (int word = 0; word < kScoreWords; ++word) {
-      bits_[word] = problem.dropout.kept<false>(terms.stream, own_key(first_key, 0),
-                                                query + word * kBitsTile);
-    }
-  }
+// Calls `use(i, is_kept)` for each of a thread's weights, as dropout drew them in the forward pass.
+template <class Use>
+__device__ __forceinline__ void redraw(const Problem& problem, const RowTerms& terms,
+                                       const Step& step, int first_key, Use use) {
+  problem.dropout.draw<false, kScoreShare>(terms.stream, own_key(first_key, 0),
+                                           problem.query_tile(step) * kQueryTile + own_column(),
+                                           use);
+}
 
-  // What dropout multiplied weight i by.
-  __device__ __forceinline__ float factor(const Problem& problem, int i) const {
-    if constexpr (!Features::kDropout) return 1;
-    return has_score(bits_[i / kScoresInBits], i) ? problem.dropout.rescale : 0;
-  }
-
- private:
-  ScoreBits bits_[kScoreWords];
-};
-
-template <class T>
-__device__ __forceinline__ void load_bias_as(Scores& bias, const Problem& problem, int batch,
-                                             const Step& step, int first_key) {
-  // Past either end any value will do, since P is zero there; so stay on the last one.
-  const Mask& mask = problem.mask;
-  const char* of_key[2];
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const int key = min(own_key(first_key, row), mask.keys - 1);
-    of_key[row] = mask.of_head(batch, step.head) + key * mask.key_bytes;
-  }
-  const int first_query = step.place * kQueryTile + own_column();
-#pragma unroll
-  for (int i = 0; i < kScoreShare; ++i) {
-    const int query = min(first_query + score_column(i), mask.queries - 1);
-    bias[i] = float(mask.entry<T>(of_key[score_row(i)], query, 0));
+// P is never negative, so its sign is free to say that dropout took it.
+__device__ __forceinline__ void mark_dropped(Scores& p, const Problem& problem,
+                                             const RowTerms& terms, const Step& step,
+                                             int first_key) {
+  if constexpr (Features::kDropout) {
+    redraw(problem, terms, step, first_key,
+           [&](int i, bool is_kept) { p[i] = is_kept ? p[i] : -p[i]; });
   }
 }
 
-// What an additive mask adds to each of this thread's scores.
-__device__ __forceinline__ void load_bias(Scores& bias, const Problem& problem, int batch,
-                                          const Step& step, int first_key) {
-  if (problem.mask.dtype == DType::kFloat)
-    return load_bias_as<float>(bias, problem, batch, step, first_key);
-  load_bias_as<Element>(bias, problem, batch, step, first_key);
+// From a marked P, the weight that V was multiplied with.
+__device__ __forceinline__ float after_dropout(float p, const Problem& problem) {
+  return Features::kDropout ? (p + fabsf(p)) * problem.dropout.half_rescale : p;
 }
 
 // Forms z exactly as the forward pass did, so that a huge maximum cancels without error.
@@ -189,30 +156,41 @@ struct Exponents {
   }
 };
 
-// From P and dP to dS, and to the P that was multiplied with V. dS lacks the scale, which is
-// applied once to the finished dQ and dK. With early terms, `ds` holds dP - delta already.
-//
-// A cap's slope needs the capped scores, and there are no registers for both them and P. So with a
-// cap, `p` still holds those, and `exponentiate` is called in between.
-template <class Exponentiate>
+// From a marked P and dP to dS, and to the P that V was multiplied with. dS lacks the scale, which
+// is applied once to the finished dQ and dK. With early terms, `ds` holds dP - delta already.
 __device__ __forceinline__ void differentiate(Scores& p, Scores& ds, const Problem& problem,
-                                              const RowTerms& terms, const Kept& kept,
-                                              Exponentiate exponentiate) {
-  const auto centred = [&](int i) {
-    return Config::kEarlyTerms
-               ? ds[i]
-               : fmaf(ds[i], kept.factor(problem, i), term_of(terms.minus_delta, i));
-  };
-  if constexpr (Features::kCap) {
+                                              const RowTerms& terms) {
 #pragma unroll
-    for (int i = 0; i < kScoreShare; ++i) ds[i] = centred(i) * problem.cap.slope(p[i]);
-    exponentiate();
+  for (int i = 0; i < kScoreShare; ++i) {
+    if constexpr (Features::kDropout) {
+      const float shared_part = fabsf(p[i]) * term_of(terms.minus_delta, i);
+      p[i] = after_dropout(p[i], problem);
+      ds[i] = fmaf(p[i], ds[i], shared_part);
+    } else {
+      ds[i] = p[i] * (Config::kEarlyTerms ? ds[i] : ds[i] + term_of(terms.minus_delta, i));
+    }
+  }
+}
+
+// A cap's slope needs the capped scores, and there are no registers for both them and P. So here
+// `p` still holds those, and `exponentiate` turns them into a marked P half way.
+template <class Exponentiate>
+__device__ __forceinline__ void differentiate_capped(Scores& p, Scores& ds, const Problem& problem,
+                                                     const RowTerms& terms, const Step& step,
+                                                     int first_key, Exponentiate exponentiate) {
+  if constexpr (Features::kDropout) {
+    redraw(problem, terms, step, first_key,
+           [&](int i, bool is_kept) { ds[i] = is_kept ? ds[i] * problem.dropout.rescale : 0; });
   }
 #pragma unroll
   for (int i = 0; i < kScoreShare; ++i) {
-    ds[i] = p[i] * (Features::kCap ? ds[i] : centred(i));
-    p[i] *= kept.factor(problem, i);
+    ds[i] = (Config::kEarlyTerms ? ds[i] : ds[i] + term_of(terms.minus_delta, i)) *
+            problem.cap.slope(p[i]);
   }
+  ptx::pin(ds);
+  exponentiate();
+#pragma unroll
+  for (int i = 0; i < kScoreShare; ++i) ds[i] *= fabsf(p[i]), p[i] = after_dropout(p[i], problem);
 }
 
 }  // namespace cookbook::attention_backward

@@ -1,14 +1,14 @@
 // The main kernel's shared memory, and the barriers that guard it.
 #pragma once
 
-#include "attention-backward/tiles.cuh"
+#include "attention-backward/bias.cuh"
 
 namespace cookbook::attention_backward {
 
 // With a head of 64 there is room to load the next keys while these are in use. A third stage of
-// queries fits only beside a single one of keys.
-constexpr int kKeyStages = Config::kHeadDim == 64 ? 2 : 1;
-constexpr int kQueryStages = 4 - kKeyStages;
+// queries fits only beside a single one of keys. A staged bias takes the place of either.
+constexpr int kKeyStages = Config::kHeadDim == 64 && !Config::kStagesBias ? 2 : 1;
+constexpr int kQueryStages = Config::kHeadDim == 64 || Config::kStagesBias ? 2 : 3;
 
 // The producer warpgroup is one loading warp and three writing warps.
 constexpr int kWriters = 3;
@@ -40,6 +40,7 @@ struct Shared {
   QueryTile q[kQueryStages], grad_out[kQueryStages];
   ScoreTile ds;
   Parcel parcels[kWriters];
+  alignas(16) char bias[std::max(kConsumerWarps * kBiasStageBytes, 1)];
   RowTerms row_terms[kQueryStages];
   Item items[kItemSlots];
 

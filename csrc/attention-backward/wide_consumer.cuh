@@ -83,8 +83,6 @@ struct WideConsumer {
     queries.wait_until_full();
     start_scores<Into::kOverwrite>(p, shared.k, row, shared.q[queries.slot()]);
     if constexpr (kWithDs && !kHasBias) start_dp(ds);
-    Kept kept;
-    kept.draw(problem, terms, step, first_key);
 
     const auto exponentiate = [&] {
       if constexpr (kHasBias) {
@@ -97,6 +95,7 @@ struct WideConsumer {
         exponents.apply(p, terms, problem.scale);
       }
       visibility.hide(p, step);
+      mark_dropped(p, problem, terms, step, first_key);
     };
     ptx::wgmma_wait<kWithDs && !kHasBias>();
     ptx::pin(p);
@@ -108,10 +107,14 @@ struct WideConsumer {
       ptx::wgmma_wait<0>();
       ptx::pin(ds);
       release(grad_outs);
-      differentiate(p, ds, problem, terms, kept, exponentiate);
+      if constexpr (Features::kCap) {
+        differentiate_capped(p, ds, problem, terms, step, first_key, exponentiate);
+      } else {
+        differentiate(p, ds, problem, terms);
+      }
     } else {
 #pragma unroll
-      for (int i = 0; i < kScoreShare; ++i) p[i] *= kept.factor(problem, i);
+      for (int i = 0; i < kScoreShare; ++i) p[i] = after_dropout(p[i], problem);
     }
   }
 

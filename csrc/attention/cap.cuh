@@ -24,15 +24,20 @@ struct Cap {
   float height;           // the cap
   float inverse_squared;  // of the height
   float doubled_log2e;    // gives e^(2 x) through exp2
+  float to_exponent[4];   // 1 and the coefficients, times the scale and log2(e)
 
-  static Cap of(double cap, double scale) {
-    const double to_x = std::abs(scale) / cap, squared = to_x * to_x;
-    return {{float(kCoefficients[0] * squared), float(kCoefficients[1] * std::pow(squared, 2)),
-             float(kCoefficients[2] * std::pow(squared, 3))},
-            float(kPolynomialLimit * kPolynomialLimit / squared),
-            float(to_x > 0 ? 1 / to_x : 0),
-            float(squared),
-            float(2 * ptx::kLog2E * to_x)};
+  static Cap of(double height, double scale) {
+    const double to_x = std::abs(scale) / height, squared = to_x * to_x;
+    Cap cap{.squared_limit = float(kPolynomialLimit * kPolynomialLimit / squared),
+            .height = float(to_x > 0 ? 1 / to_x : 0),
+            .inverse_squared = float(squared),
+            .doubled_log2e = float(2 * ptx::kLog2E * to_x),
+            .to_exponent = {float(scale) * ptx::kLog2E}};
+    for (int i = 0; i < 3; ++i) {
+      cap.coefficients[i] = kCoefficients[i] * std::pow(squared, i + 1);
+      cap.to_exponent[i + 1] = cap.coefficients[i] * cap.to_exponent[0];
+    }
+    return cap;
   }
 
   // Called by a whole warp. A score's result does not depend on its neighbours, so the backward
@@ -45,12 +50,40 @@ struct Cap {
       return;
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float score = scores[i];
-      const bool is_small = Features::kPolynomialCap && score * score <= squared_limit;
-      scores[i] = is_small ? by_polynomial(score) : by_exponential(score);
-    }
+    for (int i = 0; i < kCount; ++i) scores[i] = capped(scores[i]);
   }
+
+  __device__ __forceinline__ float capped(float score) const {
+    const bool is_small = Features::kPolynomialCap && score * score <= squared_limit;
+    return is_small ? by_polynomial(score) : by_exponential(score);
+  }
+
+  // Goes from scores straight to weights, in the hope that all are small, and checks afterwards.
+  // The polynomial's last step is then the softmax's own FMA.
+  struct Trial {
+    const Cap& cap;
+    int largest_square = 0;  // floats that are not negative compare as their bits do
+
+    __device__ __forceinline__ void weigh(float low, float high, float offset, float& low_weight,
+                                          float& high_weight) {
+      low_weight = weight(low, offset), high_weight = weight(high, offset);
+      largest_square =
+          __vimax3_s32(largest_square, __float_as_int(low * low), __float_as_int(high * high));
+    }
+
+    __device__ __forceinline__ bool held() const {
+      return !(Features::kCap && Features::kPolynomialCap) ||
+             __int_as_float(largest_square) <= cap.squared_limit;
+    }
+
+    __device__ __forceinline__ float weight(float score, float offset) const {
+      const float (&c)[4] = cap.to_exponent;
+      if (!Features::kPolynomialCap)
+        return ptx::exp2(fmaf(cap.by_exponential(score), c[0], offset));
+      const float u = score * score;
+      return ptx::exp2(fmaf(score, fmaf(fmaf(fmaf(c[3], u, c[2]), u, c[1]), u, c[0]), offset));
+    }
+  };
 
   // The derivative, 1 - tanh^2, from a capped score.
   __device__ __forceinline__ float slope(float capped) const {

@@ -30,6 +30,7 @@ struct Dropout {
   const int64_t* seed;  // on the GPU, so that a replayed graph sees a new one
   uint32_t threshold;   // a draw below this drops its weight
   float rescale;        // of the weights that are kept
+  float half_rescale;
 
   // The draws of one head of one sequence.
   struct Stream {
@@ -38,8 +39,9 @@ struct Dropout {
 
   static Dropout of(const Tensor& seed, double rate) {
     require(seed.dtype == DType::kInt64 && seed.numel() == 1, "dropout needs one int64 as a seed");
-    return {seed.as<int64_t>(), uint32_t(std::min(std::round(rate * 0x1p32), 0x1p32 - 1)),
-            rate < 1 ? float(1 / (1 - rate)) : 0};
+    const float rescale = rate < 1 ? 1 / (1 - rate) : 0;
+    return {seed.as<int64_t>(), uint32_t(std::min(std::round(rate * 0x1p32), 0x1p32 - 1)), rescale,
+            rescale / 2};
   }
 
   __device__ __forceinline__ Stream stream(uint32_t flat_head) const {
@@ -48,27 +50,28 @@ struct Dropout {
     return {drawn.x, drawn.y};
   }
 
-  // For the thread whose first score in a tile is at this row and column.
-  template <bool kRowsAreQueries>
-  __device__ __forceinline__ ScoreBits kept(Stream stream, int row, int column) const {
-    ScoreBits bits = 0;
+  // Calls `use(i, is_kept)` for each score of the thread whose first lies at this row and column.
+  template <bool kRowsAreQueries, int kScores, class Use>
+  __device__ __forceinline__ void draw(Stream stream, int row, int column, Use use) const {
 #pragma unroll
-    for (int i = 0; i < kScoresInBits; ++i) {
-      // The four scores of a draw make the same call, which the compiler makes once.
-      const int own_column = column + (score_column(i) & ~8);
-      const bool far_row = score_row(i), far_column = score_column(i) & 8;
-      const uint2 words = kRowsAreQueries ? philox(own_column, row + stream.tweak, stream.key)
-                                          : philox(row, own_column + stream.tweak, stream.key);
-      const uint32_t word = (kRowsAreQueries ? far_row : far_column) ? words.y : words.x;
-      // Two scores share a word, each with its own half on top. The other half only breaks ties,
-      // which makes the rate exact to 2^-32.
-      const bool swaps_halves = kRowsAreQueries ? far_column : far_row;
-      const uint32_t draw = swaps_halves ? __byte_perm(word, 0, 0x1032) : word;
-      if (draw >= threshold) bits |= 1u << i;
+    for (int first = 0; first < kScores; first += 8) {
+      // Keeps the compiler from making all draws at once, or sharing them with another call. Either
+      // takes more registers than there are.
+      asm volatile("" : "+r"(column));
+#pragma unroll
+      for (int i = first; i < first + 8; ++i) {
+        // The four scores of a draw make the same call, which the compiler makes once.
+        const int own_column = column + (score_column(i) & ~8);
+        const bool far_row = score_row(i), far_column = score_column(i) & 8;
+        const uint2 words = kRowsAreQueries ? philox(own_column, row + stream.tweak, stream.key)
+                                            : philox(row, own_column + stream.tweak, stream.key);
+        const uint32_t word = (kRowsAreQueries ? far_row : far_column) ? words.y : words.x;
+        // Two scores share a word, each with its own half on top. The other half only breaks ties,
+        // which makes the rate exact to 2^-32.
+        const bool swaps_halves = kRowsAreQueries ? far_column : far_row;
+        use(i, (swaps_halves ? __byte_perm(word, 0, 0x1032) : word) >= threshold);
+      }
     }
-    // Keeps the work here, under the products that the caller has started.
-    asm volatile("" : "+r"(bits));
-    return bits;
   }
 };
 

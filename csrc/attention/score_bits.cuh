@@ -1,5 +1,4 @@
 // One bit for each of a thread's scores in a tile 64 columns wide: bit i belongs to its register i.
-// Boolean masks and dropout both come to this.
 #pragma once
 
 #include <cstdint>

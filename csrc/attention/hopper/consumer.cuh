@@ -64,9 +64,13 @@ class Consumer {
     Output output = {};
     LongSums long_sums;
 
-    const int first_tile = Features::kWindow ? job.first_key_tile + steps.begin : 0;
-    const auto expect = [&](int tile, int slot) {
-      weigher.expect(Mask::kKind == MaskKind::kTiles ? shared_.notes[slot] : StepNote{tile, false});
+    int first_tile = Features::kWindow ? job.first_key_tile + steps.begin : 0;
+    // Under a tile map the steps are not neighbouring tiles, and the slot says which each is.
+    const auto expect = [&](int& tile, int slot) {
+      if constexpr (Mask::kKind == MaskKind::kTiles) {
+        tile = shared_.notes[slot].key_tile;
+        weigher.expect(shared_.notes[slot]);
+      }
     };
     const auto begin_step = [&] {
       ptx::pin(output);
@@ -84,7 +88,7 @@ class Consumer {
 
 #pragma unroll 1
     for (int done = 1; done < steps.size(); ++done) {
-      const int tile = first_tile + done;
+      int tile = first_tile + done;
       long_sums.flush_if_due(done, output, weigher.softmax);
       slot = begin_step();
       if constexpr (Config::kOrder == Order::kSerial) {
@@ -184,6 +188,7 @@ class Consumer {
   __device__ __forceinline__ TileAddress wait_for_values(int key_slot) {
     if constexpr (!Config::kWide) return keys_in(key_slot) + tile_address(kKeyTileBytes);
     value_ring_.wait_until_full();
+    ptx::wgmma_fence();
     return ring_start_ + tile_address(kKeyRingBytes) +
            value_ring_.slot() * tile_address(kValueTileBytes);
   }

@@ -9,6 +9,7 @@
 #include <climits>
 #include <cmath>
 
+#include "attention/cap.cuh"
 #include "attention/hopper/config.cuh"
 #include "common/ptx/exp2.cuh"
 
@@ -83,24 +84,29 @@ class Softmax {
     return correction;
   }
 
-  // The same with no search for a maximum. It fails, and leaves the scores for weigh(), if a
-  // weight comes out too large. After the first tile it needs is_tame().
+  // The same with no search for a maximum, from scores that are not yet capped. It fails, and
+  // leaves the scores for weigh(), if a weight comes out too large. After the first tile it needs
+  // is_tame().
   template <bool kFirstTile>
-  __device__ __forceinline__ bool try_weights(const Scores& scores, Weights& weights) {
-    if (kFirstTile && !guess_reference(scores)) return false;
+  __device__ __forceinline__ bool try_weights(const Scores& scores, Weights& weights,
+                                              const Cap& cap) {
+    if (kFirstTile && !guess_reference(scores, cap)) return false;
     constexpr int kEvery = Config::kPolynomialEvery;
     float tile_sum[2];
+    Cap::Trial trial{cap};
 #pragma unroll
     for (int i = 0; i < kScores; i += 2) {
       const int half = row_half(i);
       const bool spare = kEvery > 0 && i % max(kEvery, 1) == 0;
-      const float low = spare ? polynomial_weight(scores[i], half) : weight(scores[i], half);
-      const float high = weight(scores[i + 1], half);
+      float low = spare ? polynomial_weight(scores[i], half) : weight(scores[i], half);
+      float high = weight(scores[i + 1], half);
+      if constexpr (Features::kCap) trial.weigh(scores[i], scores[i + 1], offset_[half], low, high);
       weights[i / 8][i / 2 % 4] = pack<Element>(low, high);
       tile_sum[half] = i < 4 ? low + high : tile_sum[half] + low + high;
     }
-    if constexpr (Config::kTensorSums) return __all_sync(~0u, all_in_range(weights));
-    if (!__all_sync(~0u, tile_sum[0] + tile_sum[1] < kMaxWeight)) return false;
+    if constexpr (Config::kTensorSums)
+      return __all_sync(~0u, all_in_range(weights) && trial.held());
+    if (!__all_sync(~0u, tile_sum[0] + tile_sum[1] < kMaxWeight && trial.held())) return false;
     sum_[0] += tile_sum[0];
     sum_[1] += tile_sum[1];
     return true;
@@ -187,10 +193,12 @@ class Softmax {
   }
 
   // The best of the first 16 keys is nearly always within the headroom of the best of all.
-  __device__ __forceinline__ bool guess_reference(const Scores& scores) {
+  __device__ __forceinline__ bool guess_reference(const Scores& scores, const Cap& cap) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
-      reference_[half] = reference_for(largest_score<8>(scores, half));
+    for (int half = 0; half < 2; ++half) {
+      const float best = largest_score<8>(scores, half);
+      reference_[half] = reference_for(Features::kCap ? cap.capped(best) : best);
+    }
     return adopt_reference();
   }
 

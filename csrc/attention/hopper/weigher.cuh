@@ -26,32 +26,26 @@ class Weigher {
     }
   }
 
-  // Does what needs no score, while the tensor cores still work on them.
+  // Under a tile map: fetches the coming tile's bits, while the tensor cores still work on it.
   __device__ __forceinline__ void expect(StepNote note) {
-    if constexpr (Mask::kKind == MaskKind::kTiles) {
-      const TileMap& map = arguments_.tile_map;
-      const int row = map.row(rows_.batch, rows_.head, rows_.first_row / kRowTile);
-      mask_.set_bits(note.is_full
-                         ? kAllScores
-                         : map.bits_of(row, note.key_tile, threadIdx.x % ptx::kWarpgroupThreads));
-    }
-    if constexpr (Features::kDropout) {
-      kept_ = arguments_.dropout.kept<true>(stream_, rows_.row(0),
-                                            note.key_tile * Config::kKeyTile + lane() % 4 * 2);
-    }
+    const TileMap& map = arguments_.tile_map;
+    const int row = map.row(rows_.batch, rows_.head, rows_.first_row / kRowTile);
+    mask_.set_bits(note.is_full
+                       ? kAllScores
+                       : map.bits_of(row, note.key_tile, threadIdx.x % ptx::kWarpgroupThreads));
   }
 
   // No product may be writing to `output`.
   template <bool kFirstTile>
   __device__ __forceinline__ void weigh(int tile, Scores& scores, Weights& weights,
                                         Output& output) {
-    if constexpr (Features::kCap) arguments_.cap.apply(scores);
     if (!weigh_hopefully<kFirstTile>(tile, scores, weights)) {
+      if constexpr (Features::kCap) arguments_.cap.apply(scores);
       mask_.apply(scores, tile * Config::kKeyTile);
       softmax.weigh<kFirstTile>(scores, weights, output);
       if constexpr (kStartsMasked) is_tame_ = softmax.is_tame();
     }
-    if constexpr (Features::kDropout) drop(weights);
+    if constexpr (Features::kDropout) drop(tile, weights);
   }
 
   // The first half of weigh(), for Order::kOverlapped.
@@ -76,25 +70,26 @@ class Weigher {
     } else if constexpr (kStartsMasked) {
       // A row's first tile may show it only a key or two, so one failed guess says little.
       if (tries_left_ == 0 || !is_tame_ || mask_.touches(tile * Config::kKeyTile)) return false;
-      if (softmax.try_weights<kFirstTile>(scores, weights)) return true;
+      if (softmax.try_weights<kFirstTile>(scores, weights, arguments_.cap)) return true;
       --tries_left_;
       return false;
     } else {
       // Scores that once outgrew a guess are likely to do so again, so the warp then stops
       // guessing.
       if (tile >= hopeful_tiles_) return false;
-      if (softmax.try_weights<kFirstTile>(scores, weights)) return true;
+      if (softmax.try_weights<kFirstTile>(scores, weights, arguments_.cap)) return true;
       most_hopeful_tiles_ = hopeful_tiles_ = 0;
       return false;
     }
   }
 
   // After the softmax has summed them. The output is rescaled once, at the end.
-  __device__ __forceinline__ void drop(Weights& weights) const {
-#pragma unroll
-    for (int i = 0; i < Config::kKeyTile / 2; ++i) {
-      if (!has_score(kept_, i)) weights[i / 8][i / 2 % 4] &= i % 2 ? 0x0000FFFF : 0xFFFF0000;
-    }
+  __device__ __forceinline__ void drop(int tile, Weights& weights) const {
+    const int column = tile * Config::kKeyTile + lane() % 4 * 2;
+    arguments_.dropout.draw<true, Config::kKeyTile / 2>(
+        stream_, rows_.row(0), column, [&](int i, bool is_kept) {
+          if (!is_kept) weights[i / 8][i / 2 % 4] &= i % 2 ? 0x0000FFFF : 0xFFFF0000;
+        });
   }
 
   const Arguments& arguments_;
@@ -105,10 +100,8 @@ class Weigher {
   int tries_left_ = 2;
   bool is_tame_ = true;
   Dropout::Stream stream_;
-  ScoreBits kept_;
 };
 
-static_assert(Config::kKeyTile == kBitsTile ||
-              !(Features::kDropout || Mask::kKind == MaskKind::kTiles));
+static_assert(Config::kKeyTile == kBitsTile || Mask::kKind != MaskKind::kTiles);
 
 }  // namespace cookbook::hopper

@@ -9,7 +9,7 @@ from cuda_cookbook.ops.attention.problem import Problem, band_of
 
 _LARGEST_SCALE = 1e30  # times log2(e), it must still fit fp32
 # The cap's polynomial holds the sixth power of scale / cap, in fp32.
-_CAP_RATIOS = (1e-6, 1e6)
+_CAP_RATIOS = (1e-6, 1e4)
 
 
 class FeatureTensors(NamedTuple):
@@ -46,7 +46,7 @@ def with_features(problem: Problem, tensors: FeatureTensors, options: Options) -
     require_scale(options.scale)
     ratio = abs(options.scale) / options.cap if options.cap else 0
     if ratio and not _CAP_RATIOS[0] <= ratio <= _CAP_RATIOS[1]:
-        raise UnsupportedError("the cap is over a million times above or below the scale")
+        raise UnsupportedError("the cap is too far above or below the scale")
     packed = tensors.query_offsets is not None
     causal, windowed = band_of(problem.queries, problem.keys, options.left, options.right, packed)
     return problem._replace(

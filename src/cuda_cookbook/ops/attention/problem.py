@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     dropout: bool = False
     sinks: bool = False
     mask_gradient: bool = False
+    mask_is_aligned: bool = True  # in whole pieces of 16 bytes, of the element type
     longest: int = 0  # about the longest packed sequence; 0 if that is not known
 
     @property

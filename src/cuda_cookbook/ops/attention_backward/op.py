@@ -27,10 +27,12 @@ from cuda_cookbook.runtime.fallback import strict
 from cuda_cookbook.runtime.kernel import card_of
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
+from cuda_cookbook.runtime.private import example_size
+from cuda_cookbook.runtime.tensors import starts_aligned
 
 Gradients = tuple[Tensor, ...]
 
-_ROW_ALIGNMENT = 8  # elements, for TMA
+_ROW_ALIGNMENT = 8  # elements in 16 bytes
 
 
 def _parts(given: tuple[Any, ...]) -> tuple[FeatureTensors, Options]:
@@ -42,8 +44,20 @@ def _problem(*given: Any) -> Problem:
     if stats.dim() != 4:
         raise UnsupportedError("the forward pass was traced without gradients")
     problem = problem_of(query, key, value, mask, options.causal, training=True)
+    is_aligned = mask is not None and mask.dtype == query.dtype and _lies_in_pieces(mask)
     # The sinks are in the statistics already.
-    return with_features(problem, tensors, options)._replace(sinks=False, mask_gradient=given[-1])
+    return with_features(problem, tensors, options)._replace(
+        sinks=False, mask_gradient=given[-1], mask_is_aligned=is_aligned
+    )
+
+
+def _lies_in_pieces(mask: Tensor) -> bool:
+    *outer, (keys, key_stride) = (
+        (example_size(n), example_size(gap))
+        for n, gap in zip(mask.shape, mask.stride(), strict=True)
+    )
+    rows_fit = all(size == 1 or stride % _ROW_ALIGNMENT == 0 for size, stride in outer)
+    return rows_fit and key_stride == 1 and keys % _ROW_ALIGNMENT == 0 and starts_aligned(mask)
 
 
 def _allocate(*given: Any) -> Gradients:

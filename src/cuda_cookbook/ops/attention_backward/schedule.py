@@ -10,6 +10,10 @@ _KEY_TILE = 128
 # The heads in flight should fit this much of the L2 cache.
 _BAND_BYTES = 16 << 20
 
+# An item reaches a tile of queries some steps after its neighbour, and more of them for each head
+# that it holds. With more columns than this in its heads, L2 has dropped the tile by then.
+_COLUMNS_IN_L2 = 256
+
 # What an item costs beyond its steps, and what adding up its share of dK and dV costs, in steps.
 _ITEM_STEPS = 1
 _SHARE_STEPS = 2
@@ -60,21 +64,27 @@ def _steps_to_finish(
     queries = min(_length(problem), (window or problem.queries) + _KEY_TILE)
     longest = problem.heads // heads * ceil(queries / _query_tile(problem))
     overhead = _ITEM_STEPS + (_SHARE_STEPS if shares > 1 else 0)
-    is_uneven = (
-        problem.causal or problem.has_tile_map or (problem.windowed and queries == _length(problem))
+    is_band = problem.windowed and queries < _length(problem)
+    is_uneven = problem.causal or problem.has_tile_map or (problem.windowed and not is_band)
+    steps = float((longest + overhead) * ceil(items / multiprocessors))
+    if is_uneven:  # the short items fill the gaps
+        steps = max(longest + overhead, (longest / 2 + overhead) * items / multiprocessors)
+    if problem.heads // heads * problem.head_dim <= _COLUMNS_IN_L2:
+        return steps
+    # Under a band every item is that far from its neighbour. Under a diagonal only some are.
+    is_long = not problem.packed and problem.queries > 2048
+    return steps * (
+        1.6 if is_band or problem.has_tile_map else 1.15 if is_uneven and is_long else 1
     )
-    if is_uneven:  # the short items fill the gaps, but not all of those beside the last long ones
-        return max(
-            longest + overhead, (longest / 2 + overhead) * items / multiprocessors + longest / 4
-        )
-    return (longest + overhead) * ceil(items / multiprocessors)
 
 
 def _heads_per_band(problem: Problem, shares: int) -> int:
     """As many as fit, in bands of equal size."""
     bytes_per_element = 2 + 2 + 4  # Q, dO and the sum of dQ
     heads = problem.batch * problem.kv_heads * shares
-    query_heads = problem.heads // (problem.kv_heads * shares)
+    # The last band must have enough items to even out the blocks' loads. Sorted sequences do that
+    # anyway; otherwise it matters more than that a group's heads all fit.
+    query_heads = problem.heads // (problem.kv_heads * shares) if problem.packed else 1
     head_bytes = query_heads * _length(problem) * problem.head_dim * bytes_per_element
     bands = ceil(heads / max(1, _BAND_BYTES // head_bytes))
     return ceil(heads / bands)

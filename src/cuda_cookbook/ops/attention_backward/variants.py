@@ -77,6 +77,8 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     if problem.is_wide:
         is_light = not (problem.capped or problem.dropout or problem.mask or problem.windowed)
         return config | {"one_pass": int(problem.value_head_dim == 128 and is_light)}
+    if problem.is_additive and problem.mask_is_aligned:
+        config["staged_bias"] = 1
     is_standard = problem.element == "fp16" and not problem.mask and not problem.switches()
     if not (variant.shipped or (is_standard and (problem.causal or problem.head_dim == 64))):
         # That keeps their builds few.
