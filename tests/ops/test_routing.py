@@ -41,12 +41,11 @@ def test_a_product_is_kept_only_where_our_tiles_suit_it(problem, is_ours):
 @pytest.mark.parametrize(
     ("problem", "reason"),
     [
-        (Attention(4, 32, 8, 1, 4096, 128), routing.DECODING),
+        (Attention(4, 32, 8, 1, 4096, 128), None),
         (Attention(2, 2, 2, 128, 2048, 128), routing.FEW_ROWS),
         (Attention(2, 2, 2, 128, 2048, 128, causal=True), None),
-        (Attention(16, 4, 4, 256, 16384, 32, mask=MaskKind.GENERAL), routing.LONG_MASK),
+        (Attention(2, 2, 2, 128, 2048, 192, value_dim=128), None),
         (Attention(2, 2, 1, 7, 26389, 32, training=True), routing.FEW_ROWS),
-        (Attention(1, 16, 16, 128, 16384, 64, training=True, **ADDITIVE), routing.LONG_MASK),
         (Attention(4, 2, 2, 7036, 2530, 64, **ADDITIVE), None),
         (Attention(2048, 16, 16, 8, 8, 64, mask=MaskKind.GENERAL), routing.TINY_SEQUENCES),
         (Attention(2048, 16, 4, 8, 8, 64, mask=MaskKind.GENERAL), None),
@@ -56,10 +55,10 @@ def test_attention_goes_to_the_backend_that_is_faster(problem, reason):
     assert routing.slower(problem, H100) == reason
 
 
-def test_every_timed_case_of_attention_but_decoding_runs_on_our_kernel():
+def test_every_timed_case_of_attention_runs_on_our_kernel():
     timed = [case for case in recipe.RECIPE.all_cases(load_params()) if "edge" not in case.tags]
     routed = [case.name for case in timed if routing.slower(recipe.problem_of(case), H100)]
-    assert routed == ["decode"]
+    assert routed == []
 
 
 @pytest.mark.parametrize(

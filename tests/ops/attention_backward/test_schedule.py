@@ -1,7 +1,7 @@
 import pytest
 
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.attention_backward.schedule import schedule_for
+from cuda_cookbook.ops.attention_backward.schedule import schedule_for, workspace_words
 
 MULTIPROCESSORS = 132
 GROUPED = Problem(batch=1, heads=32, kv_heads=1, queries=2048, keys=2048, dim=128)
@@ -12,6 +12,15 @@ def test_a_group_is_shared_out_only_where_the_gpu_would_idle(causal):
     few = GROUPED._replace(causal=causal)
     assert schedule_for(few, MULTIPROCESSORS).shares >= 8
     assert schedule_for(few._replace(batch=33), MULTIPROCESSORS).shares == 1
+
+
+def test_under_a_window_an_item_holds_only_the_heads_that_stay_in_l2():
+    mistral = Problem(4, 32, 8, 16384, 16384, 128, windowed=True)
+    assert schedule_for(mistral, MULTIPROCESSORS, window=4096).shares == 2
+
+
+def test_heads_with_masks_of_their_own_share_no_item():
+    assert schedule_for(GROUPED._replace(batch=33), MULTIPROCESSORS, heads_apart=True).shares == 32
 
 
 def test_shares_divide_the_group():
@@ -26,5 +35,5 @@ def test_a_head_larger_than_the_cache_is_a_band_of_its_own():
 
 def test_the_workspace_grows_with_the_length_and_not_with_its_square():
     long = GROUPED._replace(queries=16 * 2048, keys=16 * 2048)
-    floats = [schedule_for(p, MULTIPROCESSORS).workspace_floats for p in (GROUPED, long)]
+    floats = [workspace_words(p, 0) for p in (GROUPED, long)]
     assert floats[1] <= 16 * floats[0]

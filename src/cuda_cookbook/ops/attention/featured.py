@@ -20,6 +20,8 @@ from cuda_cookbook.ops.attention.features import (
 from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention.workspace import planning_words
 from cuda_cookbook.ops.attention_backward.op import differentiate
+from cuda_cookbook.ops.attention_decode.launch import launch as decode
+from cuda_cookbook.ops.attention_decode.variants import DECODE
 from cuda_cookbook.runtime.kernel import card_of
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
@@ -52,7 +54,7 @@ def _problem(*given: Any) -> Problem:
     elif wants_lse and "wgmma" not in card_of(query.device).instructions:
         raise UnsupportedError("only the Hopper kernel gives the log-sum-exp")
     return with_features(
-        problem_of(query, key, value, mask, options.causal, training), tensors, options
+        problem_of(query, key, value, mask, options.causal, training or wants_lse), tensors, options
     )
 
 
@@ -71,6 +73,9 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Result
         stats.zero_()
         if tensors.sinks is not None and stats.numel():
             stats[..., 0], stats[..., 1] = tensors.sinks[:, None], 1
+    elif variant is DECODE:
+        inputs = (readable(query), readable(key), readable(value), mask)
+        decode(variant, problem, run, *inputs, out, options.scale, problem.causal)
     else:
         if key.stride(1) == 0 == value.stride(1):  # one head expanded to many is one group
             key, value = key[:, :1], value[:, :1]

@@ -15,6 +15,8 @@ from cuda_cookbook.ops.attention.features import FeatureTensors, Options, requir
 from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention.workspace import planning_words
 from cuda_cookbook.ops.attention_backward.op import differentiate
+from cuda_cookbook.ops.attention_decode.launch import launch as decode
+from cuda_cookbook.ops.attention_decode.variants import DECODE
 from cuda_cookbook.runtime.dispatch import Explanation
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
@@ -67,6 +69,10 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[
     out, stats = _allocate(*given)
     if 0 in problem[:6]:
         return out.zero_(), stats
+    if variant is DECODE:
+        inputs = (readable(query), readable(key), readable(value), mask)
+        decode(variant, problem, run, *inputs, out, scale, causal)
+        return out, stats
     if key.stride()[1] == 0 == value.stride(1):  # one head expanded to many is one group
         key, value = key[:, :1], value[:, :1]
     outputs = [out, stats if training else None]

@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     element: str = "fp16"
     causal: bool = False
     mask: MaskKind = MaskKind.NONE
-    training: bool = False  # a backward pass will follow
+    training: bool = False  # the rows' statistics are wanted, as a backward pass will follow
     is_additive: bool = False  # of the mask
     value_dim: int = 0  # 0: the same as `dim`
     windowed: bool = False  # see `band_of`

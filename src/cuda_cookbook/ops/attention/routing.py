@@ -4,37 +4,24 @@ from math import ceil
 
 from cuda_cookbook.core.cards import Card
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
+from cuda_cookbook.ops.attention.variants import decodes
 
-DECODING = "PyTorch is faster for one query against many keys"
 FEW_ROWS = "PyTorch's flash backend is faster for few rows against many keys"
-LONG_MASK = "PyTorch is faster for narrow heads under a mask over many keys"
 TINY_SEQUENCES = "PyTorch's efficient backend is faster for many tiny sequences under a mask"
 
 
 def slower(problem: Problem, card: Card) -> str | None:
+    if decodes(problem, card):
+        return None
     queries, keys, mask = problem.queries, problem.keys, problem.mask
-    # Our blocks own whole query rows, whereas PyTorch also splits the keys between blocks. A mask
-    # costs it more launches.
-    if queries == 1 and keys >= (2048 if mask else 512):
-        return DECODING
-    if not mask and keys > 1024 and _splitting_keys_pays(problem):
+    # The prefill kernel's blocks own whole query rows, whereas PyTorch also splits the keys.
+    if not (mask or problem.value_dim) and keys > 1024 and _splitting_keys_pays(problem):
         return FEW_ROWS
     if mask == MaskKind.GENERAL and problem.head_dim == 64:
-        if _fetching_the_mask_pays(problem):
-            return LONG_MASK
         is_ungrouped = problem.heads == problem.kv_heads
         if max(queries, keys) <= 32 and problem.batch * problem.heads >= 4096 and is_ungrouped:
             return TINY_SEQUENCES  # which fill a sixteenth of our tile, or less
     return None
-
-
-def _fetching_the_mask_pays(problem: Problem) -> bool:
-    """We read the mask from global memory as we go, and cuDNN fetches it ahead."""
-    if not problem.is_additive:
-        return problem.keys > 8192 and not problem.training
-    # Before cuDNN gets an additive mask it is repaired, which few heads do not repay on many rows.
-    is_shared = problem.batch * problem.heads >= 24 and not problem.training
-    return problem.keys > 2048 and (problem.queries <= 512 or is_shared)
 
 
 def _splitting_keys_pays(problem: Problem) -> bool:
@@ -43,7 +30,9 @@ def _splitting_keys_pays(problem: Problem) -> bool:
     if problem.causal and queries != keys:  # which the flash backend aligns the other way
         return False
     scores = batch * heads * ceil(queries / 64) * 64 * keys
-    arithmetic_us = scores * (0.7e-6 if dim <= 32 else 1e-6 if dim <= 64 else 1.3e-6)
+    arithmetic_us = scores * (
+        0.7e-6 if dim <= 32 else 1e-6 if dim <= 64 else 1.3e-6 * problem.head_dim / 128
+    )
     memory_us = batch * kv_heads * keys * dim * 4 / 2.6e6
     # Flash's backward pass is the slower one, by this much.
     backward_us = problem.training * (arithmetic_us + batch * heads * keys * 4e-4)

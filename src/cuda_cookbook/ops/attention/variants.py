@@ -7,6 +7,7 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.ops.attention.hopper_variants import HOPPER_RUNGS, long_sums, tiling
 from cuda_cookbook.ops.attention.problem import Problem
+from cuda_cookbook.ops.attention_decode import variants as decoding
 
 _HEADLINE = ("s512",)
 
@@ -141,7 +142,14 @@ _SWITCH_NAMES = {
 }
 
 
+def decodes(problem: Problem, card: Card) -> bool:
+    """Whether few queries meet many keys, in a call that the decoding kernel takes."""
+    return not (problem.switches() or problem.value_dim) and decoding.takes(problem, card)
+
+
 def choose(problem: Problem, card: Card) -> Variant:
+    if decodes(problem, card):
+        return decoding.DECODE
     is_hopper = problem.training or HOPPER_KERNEL.needs in card.instructions
     return HOPPER_KERNEL if is_hopper else PORTABLE
 
@@ -151,6 +159,8 @@ def stores_scores(variant: Variant) -> bool:
 
 
 def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
+    if variant is decoding.DECODE:
+        return decoding.config_for(variant, problem, card)
     require_head_sizes(problem)
     # The rungs of the features' own ladder are the shipped kernel with a switch off.
     takes_all = variant.shipped or "skip_tiles" in variant.config
