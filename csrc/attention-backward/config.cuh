@@ -38,9 +38,10 @@ struct Config {
   static constexpr bool kDiscardSums = DISCARD_SUMS;
   // A wgmma with both operands in shared memory leaves it little time for ordinary loads. So the
   // row terms are loaded before S and dP start, and dP's accumulators start at -delta. With a
-  // head of 64 a thread has twice the terms, and no registers to hold them.
+  // head of 64 a thread has twice the terms, and no registers to hold them. Some features need
+  // dP by itself, or make ptxas serialise the products.
   static constexpr bool kEarlyTerms =
-      EARLY_TERMS && kHeadDim == 128 && !kHasBias && !Features::kDropout;
+      EARLY_TERMS && kHeadDim == 128 && !kHasBias && !Features::kDropout && !Features::kCap;
   // Each dQ is computed in the following step, so that no consumer waits for the other's dS. That
   // takes 32 registers, which beside a tile of 128 queries leaves none for these features.
   static constexpr bool kIsCrowded =

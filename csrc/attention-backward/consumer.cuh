@@ -113,9 +113,11 @@ struct Consumer {
         exponentiate_exactly(p, terms, problem.scale, [&](int i) { return bias[i]; });
         ptx::pin(p);
         start_dp();  // only now, since it takes the bias's registers
+      } else if constexpr (Config::kStagesBias) {
+        exponentiate_exactly(p, terms, 1, [](int) { return -0.f; });  // which adds nothing
       } else {
         if constexpr (!kEarlyTerms) exponents.load(terms);
-        exponents.apply(p, terms, Config::kStagesBias ? 1 : problem.scale);
+        exponents.apply(p, terms, problem.scale);
       }
       visibility.hide(p, step);
       mark_dropped(p, problem, terms, step, first_key);

@@ -3,6 +3,9 @@
 #pragma once
 
 // clang-format off
+#ifndef CAUSAL
+#define CAUSAL 0
+#endif
 #ifndef WINDOW
 #define WINDOW 0
 #endif

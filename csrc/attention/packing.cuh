@@ -112,8 +112,10 @@ __global__ void __launch_bounds__(kPlanThreads)
     plan_packing(const __grid_constant__ Packing packing, const Cutter cutter) {
   __shared__ int classes[kCostClasses];
   if (threadIdx.x < kCostClasses) classes[threadIdx.x] = 0;
+#if __CUDA_ARCH__ >= 900
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_launch();
+#endif
 
   bool rise = true;
   for (int index = threadIdx.x; index <= packing.given; index += kPlanThreads) {
@@ -145,10 +147,12 @@ __global__ void __launch_bounds__(kPlanThreads)
   }
 }
 
+// Only Hopper and later cards can `overlap` it with the previous kernel.
 template <class Cutter>
-void launch_plan(const Call& call, const Packing& packing, const Cutter& cutter) {
-  launch<plan_packing<Cutter>>(call, {.grid = 1, .block = kPlanThreads, .overlap_previous = true},
-                               packing, cutter);
+void launch_plan(const Call& call, const Packing& packing, const Cutter& cutter,
+                 bool overlap = true) {
+  launch<plan_packing<Cutter>>(
+      call, {.grid = 1, .block = kPlanThreads, .overlap_previous = overlap}, packing, cutter);
 }
 
 }  // namespace cookbook
