@@ -53,9 +53,8 @@ def _problem(*given: Any) -> Problem:
         require_backward(query.device)
     elif wants_lse and "wgmma" not in card_of(query.device).instructions:
         raise UnsupportedError("only the Hopper kernel gives the log-sum-exp")
-    return with_features(
-        problem_of(query, key, value, mask, options.causal, training or wants_lse), tensors, options
-    )
+    problem = problem_of(query, key, value, mask, options.causal, training or wants_lse)
+    return with_features(problem, tensors, options)._replace(lse=wants_lse)
 
 
 def _allocate(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Results:

@@ -132,7 +132,9 @@ def tiling(problem: Problem) -> dict[str, int | str]:
         spared = int(
             problem.is_additive or problem.dropout or problem.capped or _is_crowded(problem)
         )
-        return {"consumers": 4 - spared, "key_slots": 8, "tensor_sums": 1 - spared, "take_turns": 0}
+        # They sum the rounded weights, which suits the output but would show in a log-sum-exp.
+        sums = int(not (spared or problem.lse))
+        return {"consumers": 4 - spared, "key_slots": 8, "tensor_sums": sums, "take_turns": 0}
     # The output takes twice the registers and a slot twice the memory. The tensor cores are the
     # limit now, so they get no sums, and heads of up to 96 skip a quarter of their work.
     is_plain = problem.mask == MaskKind.NONE and not problem.switches()

@@ -33,6 +33,7 @@ class Problem(NamedTuple):
     sinks: bool = False
     mask_gradient: bool = False
     mask_is_aligned: bool = True  # in whole pieces of 16 bytes, of the element type
+    lse: bool = False  # the log-sum-exp is an output
     longest: int = 0  # about the longest packed sequence; 0 if that is not known
 
     @property
