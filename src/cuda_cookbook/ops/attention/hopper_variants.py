@@ -129,9 +129,7 @@ def tiling(problem: Problem) -> dict[str, int | str]:
         return _wide_tiling(problem)
     if problem.head_dim == 64:
         # The softmax is the limit here, so the sums go to the tensor cores where registers allow.
-        spared = int(
-            problem.is_additive or problem.dropout or problem.capped or _is_crowded(problem)
-        )
+        spared = int(problem.is_additive or problem.dropout or problem.capped)
         # They sum the rounded weights, which suits the output but would show in a log-sum-exp.
         sums = int(not (spared or problem.lse))
         return {"consumers": 4 - spared, "key_slots": 8, "tensor_sums": sums, "take_turns": 0}
@@ -163,8 +161,14 @@ def _wide_tiling(problem: Problem) -> dict[str, int | str]:
 
 def _is_crowded(problem: Problem) -> bool:
     """Whether its features together need the registers of one consumer."""
-    is_long = bool(long_sums(problem))
-    return is_long and problem.mask == MaskKind.KEYS and problem.causal and problem.head_dim > 64
+    is_long, has_key_mask = bool(long_sums(problem)), problem.mask == MaskKind.KEYS
+    if problem.is_wide:
+        return is_long or problem.dropout or problem.capped
+    return (
+        problem.head_dim == 128
+        and has_key_mask
+        and (problem.dropout or (is_long and problem.causal))
+    )
 
 
 def long_sums(problem: Problem) -> dict[str, int | str]:
