@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from cuda_cookbook.core.params import Params
     from cuda_cookbook.core.variant import Unit, Variant
 
+# The tag of a case that asks for more than a candidate may have been written for. A candidate gets
+# it only where `--only` has its name or this tag.
+OPT_IN = "opt-in"
+
 
 @dataclass(frozen=True)
 class Arguments:

@@ -23,7 +23,7 @@ from cuda_cookbook.core.contender import (
 from cuda_cookbook.core.errors import CookbookError, UnavailableError
 from cuda_cookbook.core.params import Params
 from cuda_cookbook.core.paths import with_home
-from cuda_cookbook.core.recipe import Case, Recipe, selects
+from cuda_cookbook.core.recipe import OPT_IN, Case, Recipe, selects
 from cuda_cookbook.core.variant import Unit
 from cuda_cookbook.harness.changed_cases import changed_cases
 from cuda_cookbook.harness.contenders.load import load_recipe, units
@@ -181,6 +181,9 @@ def select(
     cases = _only(recipe.all_cases(params), only)
     if (candidates or functions) and not only:
         cases = tuple(case for case in cases if selects(recipe.candidate_cases, case))
+    if candidates or functions:
+        asked = {*(only or ())}
+        cases = tuple(c for c in cases if OPT_IN not in c.tags or asked & {c.name, OPT_IN})
     if changes:
         bases = cases if only else cases[:1]
         cases = changed_cases(recipe, bases, changes, params, is_ours=ref.file is None)

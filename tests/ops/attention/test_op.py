@@ -60,7 +60,7 @@ def test_a_graph_for_any_shape_is_not_reused_for_a_head_that_is_too_large(qkv):
     compiled = torch.compile(
         lambda *x: cc.attention(*x, scale=0.05), fullgraph=True, dynamic=True, backend="aot_eager"
     )
-    for dim in (64, 256):
+    for dim in (64, 264):
         inputs = qkv(2, 3, 70, dim)
         right = reference(*inputs, scale=0.05)
         torch.testing.assert_close(compiled(*inputs).double(), right, atol=3e-3, rtol=0)
@@ -180,7 +180,7 @@ def test_a_repeated_training_step_gives_the_same_gradients_under_checkpointing(q
 @pytest.mark.hopper
 @pytest.mark.parametrize("ends_first", [False, True])
 def test_checkpointing_repeats_a_choice_that_strict_made(qkv, ends_first):
-    inputs = qkv(2, 3, 1, keys=600, requires_grad=True)
+    inputs = qkv(2, 3, 1, keys=5000, requires_grad=True)
     assert cc.explain_attention(*inputs).kernel == "torch"
     with cc.strict():
         out = checkpoint(cc.attention, *inputs, use_reentrant=False).sum()

@@ -12,8 +12,10 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import cuda_cookbook as cc
 from cuda_cookbook.ops.attention import routing
-from cuda_cookbook.ops.attention.pytorch import fallback_for, gradients
+from cuda_cookbook.ops.attention.features import FeatureTensors, Options
+from cuda_cookbook.ops.attention.pytorch import fallback_for
 from cuda_cookbook.ops.attention.reference import reference
+from cuda_cookbook.ops.attention_backward.pytorch import gradients
 from cuda_cookbook.runtime import fallback
 from cuda_cookbook.runtime.interception import intercepting
 
@@ -84,7 +86,7 @@ def test_recomputed_gradients_keep_apart_a_tensor_that_is_passed_twice(qkv, twic
     q, k = x.clone().requires_grad_(), x.clone().requires_grad_()
     right = torch.autograd.grad(reference(q, k, v, is_causal=True, scale=0.3), (q, k), v)
     with torch.set_grad_enabled(twice):
-        ours = gradients(v, q, q, v, None, 0.3, True)
+        ours = gradients(v, None, q, q, v, None, FeatureTensors(), Options(0.3, True))
     torch.testing.assert_close(ours[:2], right)
     assert (ours[0].requires_grad, ours[2]) == (twice, None)
 
@@ -150,9 +152,9 @@ def test_the_fallback_is_right_on_a_misaligned_tensor(qkv):
     ("drawn", "options", "cause"),
     [
         ({"dtype": torch.float32}, {}, "float32"),
-        ({"dim": 256}, {}, "above 128"),
+        ({"dim": 264}, {}, "above 256"),
         ({"dim": 20}, {}, "multiple of 8"),
-        ({}, {"dropout_p": 0.1}, "dropout"),
+        ({"dim": 20}, {"dropout_p": 0.1}, "multiple of 8"),
     ],
 )
 def test_a_missing_feature_is_explained_and_warns_once(qkv, monkeypatch, drawn, options, cause):
@@ -168,14 +170,25 @@ def test_a_missing_feature_is_explained_and_warns_once(qkv, monkeypatch, drawn, 
 
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:cc.attention is calling PyTorch")
-def test_a_mask_that_needs_a_gradient_gets_one(qkv):
+def test_a_mask_gets_its_gradient_from_pytorch_on_other_cards(qkv, monkeypatch):
+    monkeypatch.setenv("COOKBOOK_PORTABLE", "1")
     inputs = qkv(1, 2, 32)
     bias = torch.randn(1, 2, 32, 32, dtype=torch.float16, device="cuda", requires_grad=True)
-    assert "mask needs a gradient" in cc.explain_attention(*inputs, bias).reason
+    assert "a gradient is needed" in cc.explain_attention(*inputs, bias).reason
     ours, right = (
         torch.autograd.grad(f(*inputs, bias).sum(), bias) for f in (cc.attention, reference)
     )
     torch.testing.assert_close(ours, right, atol=0.02, rtol=0.01)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dim", "options", "cause"), [(256, {}, "above 128"), (64, {"dropout_p": 0.1}, "dropout")]
+)
+def test_other_cards_lack_wide_heads_and_dropout(qkv, monkeypatch, dim, options, cause):
+    monkeypatch.setenv("COOKBOOK_PORTABLE", "1")
+    choice = cc.explain_attention(*qkv(1, 2, 32, dim), **options)
+    assert (choice.kernel, cause in choice.reason) == ("torch", True)
 
 
 @pytest.mark.gpu
@@ -188,9 +201,9 @@ def test_training_without_the_hopper_kernel_goes_to_pytorch(qkv, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_decoding_goes_to_pytorch_unless_strict(qkv):
-    inputs = qkv(1, 8, 1, keys=8192)
-    assert "PyTorch is faster" in cc.explain_attention(*inputs).reason
+def test_few_rows_against_many_keys_go_to_pytorch_unless_strict(qkv):
+    inputs = qkv(1, 4, 100, keys=8192)
+    assert "is faster" in cc.explain_attention(*inputs).reason
     with cc.strict():
         assert cc.explain_attention(*inputs).kernel != "torch"
 

@@ -67,8 +67,8 @@ def test_a_case_names_the_unit_that_its_tensors_will_need():
         config = random_config(Random(seed)) | {"batch": 1}
         arguments = drawn(config)
         options = arguments.kwargs
-        query, key, _, mask = on_four_axes(*arguments.args, options.get("attn_mask"), True)
-        launched = problem_of_tensors(query, key, mask, "is_causal" in options, training=False)
+        query, key, value, mask = on_four_axes(*arguments.args, options.get("attn_mask"), True)
+        launched = problem_of_tensors(query, key, value, mask, "is_causal" in options, False)
         assert launched == problem_of(Case("", config))
 
 

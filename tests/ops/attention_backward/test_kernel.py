@@ -7,7 +7,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import cuda_cookbook as cc
 from cuda_cookbook.core.params import load_params
-from cuda_cookbook.core.recipe import Case
+from cuda_cookbook.core.recipe import OPT_IN, Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.attention_backward.op import bind
@@ -40,7 +40,9 @@ def deterministic():
 
 
 @pytest.mark.parametrize(
-    "case", [case for case in RECIPE.all_cases(PARAMS) if "edge" in case.tags], ids=lambda c: c.name
+    "case",
+    [case for case in RECIPE.all_cases(PARAMS) if "edge" in case.tags and OPT_IN not in case.tags],
+    ids=lambda case: case.name,
 )
 def test_awkward_cases_get_the_right_gradients(case):
     assert_right(SHIPPED, case)

@@ -1,9 +1,17 @@
 """The `attention` recipe: softmax(Q Kᵀ × scale + mask) V."""
 
-from importlib.util import find_spec
-
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
-from cuda_cookbook.ops.attention.cases import all_cases, flops, moved_bytes, random_config, sizes_of
+from cuda_cookbook.ops.attention.cases import (
+    ADDITIVE_MASKS,
+    ROWS,
+    all_cases,
+    flops,
+    moved_bytes,
+    random_config,
+    sizes_of,
+    value_dim_of,
+)
+from cuda_cookbook.ops.attention.installed import has_flash_attention_4, has_flash_attn
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import VARIANTS, config_for
 
@@ -11,14 +19,23 @@ from cuda_cookbook.ops.attention.variants import VARIANTS, config_for
 def problem_of(case: Case) -> Problem:
     sizes, mask = sizes_of(case), case.get("mask")
     kind = MaskKind.NONE if mask is None else MaskKind.GENERAL
-    if mask in ("padding", "scattered") or (mask == "boolean" and sizes.queries == 1):
+    is_additive = mask in ADDITIVE_MASKS
+    if mask in ("padding", "scattered") or (mask and not is_additive and sizes.queries == 1):
         kind = MaskKind.KEYS
-    return Problem(*sizes, mask=kind, is_additive=mask in ("bias", "finfo-min"))
+    return Problem(
+        *sizes,
+        mask=kind,
+        is_additive=is_additive,
+        value_dim=0 if value_dim_of(case) == sizes.dim else value_dim_of(case),
+        dropout=bool(case.get("dropout")),
+    )
 
 
 def _baselines() -> tuple[Baseline, ...]:
     module, gpu = "ops.attention.baselines", ("cuda",)
-    sdpa = (
+    # These compile for seconds for each case, in each worker.
+    few = ("s512", "s4096-d128-causal", ROWS)
+    found = [
         Baseline("sdpa-cudnn", Lazy(module, "cudnn"), gpu),
         Baseline("sdpa-flash", Lazy(module, "flash")),
         Baseline("sdpa-efficient", Lazy(module, "efficient"), gpu),
@@ -26,10 +43,13 @@ def _baselines() -> tuple[Baseline, ...]:
         Baseline("sdpa-math", Lazy(module, "math"), timed_on=("s512", "cpu")),
         # One of the above again, without the host time that forcing a backend adds.
         Baseline("sdpa", Lazy(module, "default"), gpu, timed_on=("s512",), rival=False),
-    )
-    if find_spec("flash_attn") is None:
-        return sdpa
-    return (*sdpa, Baseline("flash-attn", Lazy(module, "flash_attn"), gpu))
+        Baseline("flex", Lazy(module, "flex"), gpu, timed_on=few),
+    ]
+    if has_flash_attn():
+        found.append(Baseline("flash-attn", Lazy(module, "flash_attn"), gpu))
+    if has_flash_attention_4():
+        found.append(Baseline("flash-attn-4", Lazy(module, "flash_attn_4"), gpu, timed_on=few))
+    return tuple(found)
 
 
 RECIPE = Recipe(
@@ -47,6 +67,6 @@ RECIPE = Recipe(
     kernels=Kernels(
         VARIANTS,
         lambda variant, case, capability: variant.units(capability, config_for, problem_of(case)),
-        Lazy("ops.attention.op", "bind"),
+        Lazy("ops.attention.contender", "bind"),
     ),
 )

@@ -9,7 +9,15 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.recipe import Arguments, Case, Draw
-from cuda_cookbook.ops.attention.cases import MASKS, Sizes, sizes_of
+from cuda_cookbook.ops.attention.cases import (
+    DEFAULT_WINDOW,
+    FURTHER_MASKS,
+    MASKS,
+    Sizes,
+    sizes_of,
+    value_dim_of,
+)
+from cuda_cookbook.ops.attention.dropout_reference import factors, first_seed
 
 Chunk = tuple[slice, slice, slice]
 
@@ -23,21 +31,23 @@ def inputs(case: Case, draw: Draw) -> Arguments:
     dtype = _DTYPES[p.element]
     heads = (p.heads, p.kv_heads, p.kv_heads)
     lengths = (p.queries, p.keys, p.keys)
+    dims = (p.dim, p.dim, value_dim_of(case))
     if case.get("packed"):
-        projection = draw(p.batch, max(lengths), sum(heads), p.dim, dtype=dtype)
-        parts = projection.transpose(1, 2).split(heads, dim=1)
-        query, key, value = (part[:, :, :n] for part, n in zip(parts, lengths, strict=True))
+        projection = draw(p.batch, max(lengths), sum(heads), max(dims), dtype=dtype)
+        parts = zip(projection.transpose(1, 2).split(heads, dim=1), lengths, dims, strict=True)
+        query, key, value = (part[:, :, :n, :d] for part, n, d in parts)
     else:
-        query, key, value = (
-            draw(p.batch, h, n, p.dim, dtype=dtype) for h, n in zip(heads, lengths, strict=True)
-        )
+        shapes = zip(heads, lengths, dims, strict=True)
+        query, key, value = (draw(p.batch, *shape, dtype=dtype) for shape in shapes)
     if "constant" in case.config:
         query.fill_(case["constant"])
         key.fill_(case["constant"])
 
     options: dict[str, object] = {}
     if "mask" in case.config:
-        options["attn_mask"] = _mask(case["mask"], p, draw)
+        options["attn_mask"] = _mask(case, p, draw)
+    if "dropout" in case.config:
+        options |= {"dropout_p": float(case["dropout"]), "seed": draw.generator.initial_seed()}
     if p.causal:
         options["is_causal"] = True
     if "scale" in case.config:
@@ -47,7 +57,7 @@ def inputs(case: Case, draw: Draw) -> Arguments:
     return Arguments((query, key, value), options)
 
 
-def _mask(kind: str, p: Sizes, draw: Draw) -> Tensor:
+def _mask(case: Case, p: Sizes, draw: Draw) -> Tensor:
     def uniform(*shape: int) -> Tensor:
         generator = draw.generator
         drawn = torch.rand(shape, generator=generator, device=generator.device, dtype=torch.float32)
@@ -57,7 +67,13 @@ def _mask(kind: str, p: Sizes, draw: Draw) -> Tensor:
         lengths = (1 + uniform(p.batch, 1, 1, 1)) * p.keys / 2
         return torch.arange(p.keys, device=draw.device) < lengths
 
-    match kind:
+    def blocks(side: int, *leading: int) -> Tensor:
+        lots = uniform(*leading, p.queries // side + 1, p.keys // side + 1)
+        return lots[:, :, rows // side, columns // side]
+
+    rows = torch.arange(p.queries, device=draw.device)[:, None]
+    columns = torch.arange(p.keys, device=draw.device)
+    match kind := case["mask"]:
         case "padding":
             return padding()
         case "scattered":
@@ -76,7 +92,24 @@ def _mask(kind: str, p: Sizes, draw: Draw) -> Tensor:
             mask = torch.zeros(p.batch, 1, p.queries, p.keys, dtype=dtype, device=draw.device)
             # Padded on the left, so that whole tiles come before the first key that counts.
             return mask.masked_fill(~padding().flip(-1), torch.finfo(dtype).min)
-    raise CookbookError(f"no mask is named {kind!r}; choose from {', '.join(MASKS)}")
+        case "window":
+            oldest = rows + 1 - case.get("window", DEFAULT_WINDOW)
+            return ((oldest <= columns) & (columns <= rows))[None, None]
+        case "blocks":
+            # A hole is rare, so that a tile is mixed by one score and its neighbours are full.
+            is_hole = uniform(p.batch, 1, p.queries, p.keys) < 3e-5
+            return (blocks(200, p.batch, 1) < 1 / 3) & ~is_hole
+        case "head-blocks":
+            return blocks(128, 1, p.heads) < 1 / 3
+        case "documents":
+            cuts = uniform(3, p.batch, 1, 1, 1) * p.queries
+            return ((rows < cuts) == (columns < cuts)).all(0) & (columns <= rows)
+        case "learned":
+            return (4 * uniform(1, p.heads, p.queries, p.keys) - 2).to(_DTYPES[p.element])
+        case "key-bias":
+            return 4 * uniform(p.batch, 1, 1, p.keys) - 2
+    known = ", ".join(MASKS | FURTHER_MASKS)
+    raise CookbookError(f"no mask is named {kind!r}; choose from {known}")
 
 
 def reference(
@@ -89,13 +122,14 @@ def reference(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    seed: int | None = None,
 ) -> Tensor:
     """Takes [batch, heads, rows, columns] tensors, and works in float64 throughout.
 
-    A `.cu` candidate receives its arguments in this order.
+    A `.cu` candidate receives its arguments in this order. `seed` is that of PyTorch's generator.
     """
     wide = torch.float64
-    return _formula(wide, wide, query, key, value, attn_mask, is_causal=is_causal, scale=scale)
+    return _formula(wide, wide, query, key, value, attn_mask, dropout_p, is_causal, scale, seed)
 
 
 def yardstick(query: Tensor, *args: Any, enable_gqa: bool = False, **kwargs: Any) -> Tensor:
@@ -109,12 +143,17 @@ def _formula(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    *mask: Any,
-    **options: Any,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    seed: int | None = None,
 ) -> Tensor:
     out = query.new_empty((*query.shape[:3], value.size(3)), dtype=rounded)
     values = for_each_head(value, query.size(1), working)
-    for chunk, weights in probabilities(working, query, key, *mask, **options):
+    for chunk, weights in probabilities(working, query, key, attn_mask, is_causal, scale):
+        if dropout_p:
+            weights = weights * dropout_factors(chunk, weights, dropout_p, seed)
         out[chunk] = weights.to(rounded).to(working) @ values[chunk[0]]
     return out
 
@@ -147,6 +186,14 @@ def probabilities(
             if is_causal:
                 scores = scores.masked_fill(positions[:keys] > positions[chunk[2], None], -math.inf)
             yield chunk, scores.softmax(-1) if mask is None else _softmax_or_zeros(scores)
+
+
+def dropout_factors(chunk: Chunk, weights: Tensor, rate: float, seed: int | None) -> Tensor:
+    assert seed is not None, "dropout has a right answer only for a known seed"
+    sequences, heads, rows, keys = weights.shape
+    first, top = chunk[0].start, chunk[2].start
+    spans = (range(first, first + sequences), heads, range(top, top + rows), range(keys))
+    return factors(first_seed(seed, weights.device), rate, *spans).to(weights.dtype)
 
 
 def scale_of(query: Tensor, scale: float | None) -> float:

@@ -1,5 +1,5 @@
 // A candidate for attention. A thread owns one query and runs an online softmax over tiles of keys.
-// Argument i of (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa) is
+// Argument i of (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, seed) is
 // call.inputs[i] if it is a tensor, and call.scalars[i] if it is a number. None is an absent
 // tensor, and NaN.
 #include <cfloat>
@@ -64,6 +64,8 @@ void run(const Call& call) {
   const Tensor &query = call.inputs[0], &key = call.inputs[1], &value = call.inputs[2];
   decline_unless(query.size[3] == kDim && query.dtype == DType::kHalf, "it takes fp16 heads of 64");
   decline_unless(!call.inputs[3].present() && !call.scalars[5], "it masks nothing");
+  decline_unless(value.size[3] == kDim, "it takes values of 64");
+  decline_unless(!call.scalars[4], "it has no dropout");
   decline_unless(key.size[1] == query.size[1], "it takes no grouped heads");
   const float scale = std::isnan(call.scalars[6]) ? 1 / std::sqrt(kDim) : call.scalars[6];
   const dim3 grid(query.size[0] * query.size[1], ceil_div(query.size[2], THREADS));

@@ -10,7 +10,15 @@ from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Val
 from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention import cases as forward_cases
 from cuda_cookbook.ops.attention import recipe as attention
-from cuda_cookbook.ops.attention.cases import flops, moved_bytes
+from cuda_cookbook.ops.attention.cases import (
+    Features,
+    drawn_cases,
+    flops,
+    further_edge,
+    moved_bytes,
+    row,
+)
+from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
 from cuda_cookbook.ops.attention.variants import config_for as forward_config
 from cuda_cookbook.ops.attention_backward.variants import VARIANTS, config_for
@@ -18,7 +26,7 @@ from cuda_cookbook.ops.attention_backward.variants import VARIANTS, config_for
 _REFERENCE = "ops.attention_backward.reference"
 # A choice of attention's own cases, and some that are awkward only on the way back.
 _STANDARD = ("s512", "gpt2", "s4096-d128-causal")
-_OTHERS = ("s512-padded", "bert-large", "llama3-8b", "edge", "cpu")
+_OTHERS = ("s512-padded", "bert-large", "llama3-8b", "edge", "cpu", forward_cases.ROWS)
 
 
 def _edge(name: str, seq: int, dim: int, **features: Value) -> Case:
@@ -33,33 +41,73 @@ _EDGES = (
     _edge("gradient-of-a-sum", 200, 64, broadcast_gradient=True),
 )
 
+_ROWS = (
+    row("grouped-d128", (2, 32, 4096, 128), kv_heads=8, causal=True),
+    row("grouped-d64", (4, 14, 4096, 64), kv_heads=2, causal=True),
+    row("learned-bias", (32, 12, 512, 64), mask="learned", mask_gradient=True),
+)
+
+# With `mask_gradient`, the gradient of an additive mask is a fourth result.
+_FURTHER_EDGES = (
+    further_edge("few-groups", (1, 7, 1100, 64), dtype="bf16", kv_heads=1, causal=True),
+    further_edge("learned-ragged", (3, 2, 333, 64), keys=77, mask="learned", mask_gradient=True),
+    further_edge("learned-infinities", (2, 4, 200, 64), mask="bias", mask_gradient=True),
+    further_edge("learned-by-key", (2, 4, 333, 64), mask="key-bias", mask_gradient=True),
+)
+_FURTHER_FEATURES: tuple[Features, ...] = (
+    *forward_cases.FURTHER_FEATURES,
+    {"dim": 64, "dtype": "bf16", "mask": "learned", "mask_gradient": True},
+    {"dim": 128, "dtype": "bf16", "mask": "bias", "mask_gradient": True},
+)
+
 # Under large logits only the few rows with a near tie have a gradient, and so set the tolerance.
-_FEWEST_RANDOM_ROWS = 4096
+FEWEST_RANDOM_ROWS = 4096
 
 
 def all_cases(params: Params) -> tuple[Case, ...]:
     forward = forward_cases.all_cases(params)
     # None is a "grid" case here: the fixed tolerance is for the output, not for gradients.
     standard = (replace(case, tags=("standard",)) for case in forward if case.name in _STANDARD)
-    return (*standard, *(case for case in forward if selects(_OTHERS, case)), *_EDGES)
+    drawn = drawn_cases(params, _FURTHER_FEATURES, _random_further)
+    redrawn = {case.name for case in drawn}
+    others = (case for case in forward if selects(_OTHERS, case) and case.name not in redrawn)
+    return (*standard, *others, *_EDGES, *_ROWS, *_FURTHER_EDGES, *drawn)
 
 
 def random_config(random: Random) -> dict[str, Value]:
-    config = forward_cases.random_config(random)
+    return with_enough_rows(forward_cases.random_config(random))
+
+
+def _random_further(random: Random, features: Features) -> dict[str, Value]:
+    return with_enough_rows(forward_cases.random_further(random, features))
+
+
+def with_enough_rows(config: dict[str, Value]) -> dict[str, Value]:
     rows_per_sequence = int(config["heads"]) * int(config["seq"])
-    fewest_sequences = -(-_FEWEST_RANDOM_ROWS // rows_per_sequence)
+    fewest_sequences = -(-FEWEST_RANDOM_ROWS // rows_per_sequence)
     return config | {"batch": max(int(config["batch"]), fewest_sequences)}
 
 
-def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
+def problem_of(case: Case) -> Problem:
     problem = attention.problem_of(case)
+    is_of_halves = case.get("mask") in ("finfo-min", "learned")
+    return problem._replace(
+        training=True,
+        mask_gradient=bool(case.get("mask_gradient")),
+        mask_is_aligned=is_of_halves and problem.keys % 8 == 0,
+    )
+
+
+def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
+    problem = problem_of(case)
     forward = HOPPER_KERNEL.units(capability, forward_config, problem)
     backward = variant.units(capability, config_for, problem)
     return forward + backward if forward and backward else ()
 
 
 def _with_backward(baseline: Baseline) -> Baseline:
-    return replace(baseline, run=partial(Lazy("ops.baselines", "through_autograd"), baseline.run))
+    both_passes = Lazy("ops.attention.baselines", "with_backward")
+    return replace(baseline, run=partial(both_passes, baseline.run))
 
 
 RECIPE = Recipe(
@@ -77,5 +125,5 @@ RECIPE = Recipe(
     random_config=random_config,
     repeatable=False,  # outside deterministic mode, the parts of dQ are added in any order
     baselines=tuple(map(_with_backward, attention.RECIPE.all_baselines())),
-    kernels=Kernels(VARIANTS, _units, Lazy("ops.attention_backward.op", "bind")),
+    kernels=Kernels(VARIANTS, _units, Lazy("ops.attention_backward.contender", "bind")),
 )

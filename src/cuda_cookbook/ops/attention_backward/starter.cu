@@ -1,7 +1,7 @@
 // A candidate for attention's gradients. One kernel gives each thread a query, and the next a key.
-// Argument i of (query, key, value, grad_out, attn_mask, is_causal, scale, enable_gqa)
-// is call.inputs[i] if it is a tensor, and call.scalars[i] if it is a number. None is an absent
-// tensor, and NaN.
+// Argument i of (query, key, value, grad_out, attn_mask, is_causal, scale, enable_gqa, dropout_p,
+// seed, mask_gradient) is call.inputs[i] if it is a tensor, and call.scalars[i] if it is a number.
+// None is an absent tensor, and NaN.
 #include <cfloat>
 #include <cmath>
 
@@ -97,6 +97,8 @@ void run(const Call& call) {
   const Tensor *in = call.inputs, *out = call.outputs;
   decline_unless(in[0].size[3] == kDim && in[0].dtype == DType::kHalf, "it takes fp16 heads of 64");
   decline_unless(!in[4].present() && !call.scalars[5], "it masks nothing");
+  decline_unless(in[2].size[3] == kDim, "it takes values of 64");
+  decline_unless(!call.scalars[8], "it has no dropout");
   decline_unless(in[1].size[1] == in[0].size[1], "it takes no grouped heads");
   decline_unless(in[3].stride[3] == 1, "it takes no broadcast gradient");
   const float scale = std::isnan(call.scalars[6]) ? 1 / std::sqrt(kDim) : call.scalars[6];
