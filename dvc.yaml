@@ -13,6 +13,8 @@ vars:
       - attention-backward
       - attention-decode
       - cross-entropy
+      - flash-attention
+      - flash-attention-backward
       - layer-norm
       - linear-cross-entropy
       - linear-swiglu

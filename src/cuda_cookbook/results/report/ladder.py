@@ -21,7 +21,13 @@ CATALOGUE: dict[CatalogueEntry, tuple[str, str]] = {
 }
 
 _SMALLEST_STEP = 0.01
-_LEADING = ("attention", "attention-backward", "matmul")
+_LEADING = (
+    "attention",
+    "attention-backward",
+    "flash-attention",
+    "flash-attention-backward",
+    "matmul",
+)
 
 
 @dataclass(frozen=True)

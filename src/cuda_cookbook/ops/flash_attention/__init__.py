@@ -1,0 +1,1 @@
+"""Private: the functions of `cuda_cookbook.flash` that train, and their recipe."""

@@ -1,0 +1,1 @@
+"""Private: the recipe for the gradients of `cuda_cookbook.flash`."""

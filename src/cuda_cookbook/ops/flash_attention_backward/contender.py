@@ -1,0 +1,21 @@
+"""The shipped kernels as the harness calls them: both passes, and never PyTorch's."""
+
+from typing import Any
+
+from torch import Tensor
+
+from cuda_cookbook.core.recipe import Implementation
+from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.ops.flash_attention import contender, variants
+from cuda_cookbook.ops.flash_attention_backward.training import both_passes
+from cuda_cookbook.runtime.fallback import strict
+
+
+def bind(variant: Variant) -> Implementation:
+    forward = contender.bind(variants.SHIPPED)
+
+    def train(*tensors: Tensor, **options: Any) -> tuple[Tensor, ...]:
+        with strict():
+            return both_passes(forward, *tensors, **options)
+
+    return train
