@@ -106,6 +106,13 @@ def widths(session: nox.Session) -> None:
 
 
 @nox.session
+def rows(session: nox.Session) -> None:
+    """Hold attention's features to their bars, beside the fastest peers."""
+    command = ("benchmarks.attention_rows", *session.posargs)
+    run(session, "pipeline", *command, codes=SUCCESS_OR_SKIPPED)
+
+
+@nox.session
 def ui(session: nox.Session) -> None:
     """Index the receipts, and serve MLflow on 127.0.0.1."""
     cookbook(session, "track", "--ui", *session.posargs, extra="ui")
