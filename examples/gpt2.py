@@ -21,13 +21,12 @@ ATTENTION_KERNEL_MARKS = ("cookbook", "sdpa", "flash", "fmha", "cudnn")
 
 
 def load_model(random_weights: bool) -> GPT2LMHeadModel:
-    # Dropout inside attention would send every training call to PyTorch.
     if not random_weights:
         try:
-            return GPT2LMHeadModel.from_pretrained(PRETRAINED, attn_pdrop=0.0)
+            return GPT2LMHeadModel.from_pretrained(PRETRAINED)
         except OSError:
             print(f"{PRETRAINED} cannot be downloaded; using random weights.", file=sys.stderr)
-    return GPT2LMHeadModel(GPT2Config(attn_pdrop=0.0))
+    return GPT2LMHeadModel(GPT2Config())
 
 
 def forward_pass(model: GPT2LMHeadModel, tokens: torch.Tensor) -> None:
