@@ -45,7 +45,7 @@ struct Config {
   // Each dQ is computed in the following step, so that no consumer waits for the other's dS. That
   // takes 32 registers, which beside a tile of 128 queries leaves none for these features.
   static constexpr bool kIsCrowded =
-      kHeadDim == 64 && (kHasTileMap || kHasBias || Features::kDropout);
+      kHeadDim == 64 && (kHasTileMap || kHasBias || Features::kDropout || Features::kCap);
   static constexpr bool kLateDq = LATE_DQ && !kHoldsBias && !kIsCrowded;
 };
 
