@@ -47,6 +47,9 @@ struct Config {
   static constexpr bool kIsCrowded =
       kHeadDim == 64 && (kHasTileMap || kHasBias || Features::kDropout || Features::kCap);
   static constexpr bool kLateDq = LATE_DQ && !kHoldsBias && !kIsCrowded;
+  // These would spill even so, unless each row term is read only when its turn comes.
+  static constexpr bool kLateTerms =
+      kStagesBias || (kIsCrowded && Features::kCap && !Features::kDropout);
 };
 
 using Element = Config::Element;

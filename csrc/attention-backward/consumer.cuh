@@ -113,8 +113,9 @@ struct Consumer {
         exponentiate_exactly(p, terms, problem.scale, [&](int i) { return bias[i]; });
         ptx::pin(p);
         start_dp();  // only now, since it takes the bias's registers
-      } else if constexpr (Config::kStagesBias) {
-        exponentiate_exactly(p, terms, 1, [](int) { return -0.f; });  // which adds nothing
+      } else if constexpr (Config::kLateTerms) {
+        const float scale = Config::kStagesBias ? 1 : problem.scale;
+        exponentiate_exactly(p, terms, scale, [](int) { return -0.f; });  // -0 adds nothing
       } else {
         if constexpr (!kEarlyTerms) exponents.load(terms);
         exponents.apply(p, terms, problem.scale);
