@@ -9,6 +9,7 @@ namespace cookbook::cross_entropy {
 
 // Whether the second kernel may be launched while the first still runs.
 constexpr bool kOverlap = OVERLAP;
+constexpr int kLargestTeam = 512;  // two fit an SM, so that one loads while the other reduces
 
 // In any thread of the block's first warp. Unlike a team's sum, it spans all the block's teams.
 __device__ __forceinline__ float2 sum_over_block(float2 part) {
@@ -25,8 +26,10 @@ __device__ __forceinline__ float2 sum_over_block(float2 part) {
 // `stats`, unless null, gets each row's maximum and sum. A block's entry in `totals` gets the sums
 // of its rows' losses and weights; without a reduction, `losses` gets each loss instead.
 template <int kSlots, bool kSmooths>
-__global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numbers losses,
-                                                           float2* stats, float2* totals) {
+__global__ __launch_bounds__(kLargestTeam,
+                             kSmooths ? 1 : 2) void row_losses(Problem problem, Numbers losses,
+                                                               float2* stats, float2* totals,
+                                                               unsigned boundary_bytes) {
   const auto& [logits, targets, weights, reduction] = problem;
   if constexpr (kOverlap) ptx::let_next_kernel_launch();
   Team team;
@@ -39,37 +42,41 @@ __global__ __launch_bounds__(kMostThreads) void row_losses(Problem problem, Numb
 
     // Nothing is written, so the order is free: first the whole vectors, then the row's two ends.
     const int width = logits.width_of(row);
-    const int head = min(width, int(-reinterpret_cast<uintptr_t>(x) / sizeof(Element) % kLanes));
+    const unsigned to_boundary = -reinterpret_cast<uintptr_t>(x) & (boundary_bytes - 1);
+    const int head = min(width, int(to_boundary / sizeof(Element)));
     const int body = (width - head) / kLanes * kLanes;
+    const auto at_ends = [&](int i) { return x[i < head ? i : body + i]; };
     Share<kLanes, kSlots, true> share(team, x + head, body);
 
-    // The first piece does not wait for the target. An ignored row is read no further.
+    // Single elements are ordered early, so that the row does not end with a wait for each. Only
+    // the first piece goes before the target is known: an ignored row is read no further.
+    Element at_end{}, at_target{};
+    if (team.rank() < width - body) at_end = at_ends(team.rank());
     MaxAndSum part;
     Gaps gaps;
     do {
       auto held = share.load(x + head, -INFINITY);
+      if (share.first == 0 && uint64_t(given) < width) at_target = x[given];
       const float old_max = part.max;
       part = absorb(part, held);
       if constexpr (kSmooths) gaps.absorb(share, held, old_max, part.max);
       share.next();
     } while (share.remains() && given != targets.ignore_index);
     for (int i = team.rank(); i < width - body; i += team.size()) {
-      const float value = float(x[i < head ? i : body + i]), old_max = part.max;
+      const float value = float(i == team.rank() ? at_end : at_ends(i)), old_max = part.max;
       part = absorb(part, value);
       if constexpr (kSmooths) gaps.absorb(value, old_max, part.max);
     }
 
-    const int target = team.rank() == 0 ? targets.checked(given, logits.width) : kIgnored;
-    const float at_target = target == kIgnored ? 0 : float(x[target]);
     const MaxAndSum whole = team.merge(part);
     const float gap = kSmooths ? team.sum(gaps.below(part.max, whole.max)) / logits.width : 0;
     if (team.rank() > 0 || row >= logits.count) continue;
 
     if (stats) stats[row] = {whole.max, whole.sum};
     float loss = 0;
-    if (target != kIgnored) {
+    if (const int target = targets.checked(given, width); target != kIgnored) {
       const float weight = problem.weight_of(target);
-      loss = weight * targets.loss(whole, at_target, gap);
+      loss = weight * targets.loss(whole, float(at_target), gap);
       total = Add{}(total, {loss, weight});
     }
     if (reduction == Reduction::kNone) losses.set(row, loss);
@@ -105,8 +112,11 @@ void launch_forward(const Call& call, const TeamLimits& limits) {
   const int pieces = ceil_div(threads, limits.threads);
   Launch shape = teams_for(problem.logits.count, ceil_div(threads, pieces), limits);
   shape.grid.x = std::min<int64_t>(shape.grid.x, call.outputs[3].size[0]);
+  // A warp's load touches fewer cache lines if it starts on one, but that makes the head longer.
+  constexpr unsigned kLineBytes = 128;
+  const unsigned boundary_bytes = shape.block.x >= kLineBytes ? kLineBytes : kVectorBytes;
   with_constant(problem.targets.smoothing > 0, [&](auto smooths) {
-    launch<row_losses<kSlots, smooths>>(call, shape, problem, loss, stats, totals);
+    launch<row_losses<kSlots, smooths>>(call, shape, problem, loss, stats, totals, boundary_bytes);
   });
   if (problem.reduction == Reduction::kNone) return;
   launch<add_totals>(call, {.grid = 1, .block = kMostThreads, .overlap_previous = kOverlap}, totals,

@@ -17,7 +17,10 @@ void run(const Call& call) {
   } else if (Problem(call).logits.width <= kShortRow) {
     launch_forward<4>(call, {});
   } else {
-    launch_forward<8>(call, {.threads = 512});
+    // Larger blocks make fewer streams through DRAM, but few rows then end in a long, thin wave.
+    constexpr int kManyRows = 2048;
+    const int threads = Problem(call).logits.count >= kManyRows ? kLargestTeam : kLargestTeam / 2;
+    launch_forward<8>(call, {.threads = threads, .fill_to = 256});
   }
 }
 

@@ -13,6 +13,11 @@ each_dtype = pytest.mark.parametrize(
 each_reduction = pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def draw(rows, classes, dtype=torch.float32, device="cuda", dim=64):
     x, weight = (torch.randn(n, dim, device=device, dtype=dtype) for n in (rows, classes))
     target = torch.randint(classes, (rows,), device=device)
@@ -88,7 +93,7 @@ def test_rows_may_have_several_axes(device):
 @each_reduction
 def test_it_is_as_close_to_float64_as_pytorch_is(dtype, reduction):
     for rows, classes, smoothing in [
-        (1, 2, 0.0),
+        (300, 2, 0.0),
         (700, 131, 0.1),
         (2100, 4096, 0.0),
         (40, 50257, 0.1),

@@ -19,7 +19,8 @@ def _case(
 
 
 CASES = (
-    _case("llama3-train", 8192, 128256, train=True),
+    # Checking four times as many rows in float64 takes more memory than a card has to spare.
+    _case("llama3-train", 2048, 128256, train=True),
     _case("gpt2", 2048, 50257),
     _case("small", 96, 1000, "cpu"),
     _case("one", 1, 1, "edge", "cpu"),
