@@ -9,6 +9,8 @@
 // The gradient is the opposite turn, and the same kernel with the sines swapped and negated.
 #include <algorithm>
 
+#include "common/ptx/roles.cuh"
+#include "common/rows/part.cuh"
 #include "common/rows/rows.cuh"
 
 namespace cookbook::rope {
@@ -19,6 +21,9 @@ struct Config {
   static constexpr int kThreads = THREADS;
   // A token's heads all turn by the same angles, so a thread that takes several loads those once.
   static constexpr int kHeads = HEADS_PER_THREAD;
+  // The blocks take their places while the kernel before this one drains. Hopper and later.
+  static constexpr bool kOverlappedLaunch =
+      OVERLAPPED_LAUNCH && std::min({__CUDA_ARCH_LIST__}) >= 900;
 };
 using Element = Config::Element;
 using Table = Config::Table;
@@ -85,12 +90,6 @@ struct Halves {
   rows::Vector<T, kLanes> low, high;
 };
 
-template <bool kAligned, class T>
-__device__ __forceinline__ Halves<T> load_halves(const T* head, int column, int half) {
-  return {rows::load<kLanes, kAligned>(head, column, half, 0),
-          rows::load<kLanes, kAligned>(head + half, column, half, 0)};
-}
-
 template <bool kBackward, bool kAligned, class From, class To>
 __global__ void __launch_bounds__(Config::kThreads) rotate(const Problem<From, To> p) {
   const uint64_t index = uint64_t{blockIdx.x} * Config::kThreads + threadIdx.x;
@@ -98,9 +97,15 @@ __global__ void __launch_bounds__(Config::kThreads) rotate(const Problem<From, T
   const unsigned position = index / threads_a_token, place = index % threads_a_token;
   const unsigned batch = position / p.tokens, token = position % p.tokens;
   const unsigned group = place / p.vectors();
-  const int column = place % p.vectors() * kLanes, half = p.half;
+  if constexpr (Config::kOverlappedLaunch) {
+    ptx::let_next_kernel_launch();
+    ptx::wait_for_previous_kernel();
+  }
   if (batch >= p.batch) return;
-  __builtin_assume(column < half);
+  const rows::Part<kLanes, kAligned, unsigned> part{place % p.vectors(), p.half};
+  const auto load_halves = [&]<class T>(const T* head) {
+    return Halves<T>{part.load(head), part.load(head + p.half)};
+  };
 
   // All loads come before the first store, so that they are in flight together. A group's heads
   // lie apart, so that neighbouring threads read neighbouring heads.
@@ -110,27 +115,24 @@ __global__ void __launch_bounds__(Config::kThreads) rotate(const Problem<From, T
     const unsigned head = min(group + i * p.groups(), p.heads - 1);
     const From* from =
         head < p.q_heads ? p.q.at(batch, token, head) : p.k.at(batch, token, head - p.q_heads);
-    heads[i] = load_halves<kAligned>(from, column, half);
+    heads[i] = load_halves(from);
   }
-  const auto cos = load_halves<kAligned>(p.cos.at(batch, token), column, half);
-  const auto sin = load_halves<kAligned>(p.sin.at(batch, token), column, half);
+  const auto cos = load_halves(p.cos.at(batch, token));
+  const auto sin = load_halves(p.sin.at(batch, token));
 
 #pragma unroll
   for (int i = 0; i < Config::kHeads; ++i) {
     const unsigned head = group + i * p.groups();
+    if (head >= p.heads) return;
     const auto &low = heads[i].low, &high = heads[i].high;
-    const auto new_low = rows::Vector<To, kLanes>::of([&](int j) {
-      return low[j] * cos.low[j] + high[j] * (kBackward ? sin.high[j] : -sin.low[j]);
-    });
-    const auto new_high = rows::Vector<To, kLanes>::of([&](int j) {
-      return high[j] * cos.high[j] + low[j] * (kBackward ? -sin.low[j] : sin.high[j]);
-    });
     To* to = head < p.q_heads ? p.q_out.at(batch, token, head)
                               : p.k_out.at(batch, token, head - p.q_heads);
-    if (head < p.heads) {
-      rows::store<kAligned>(to, column, half, new_low);
-      rows::store<kAligned>(to + half, column, half, new_high);
-    }
+    part.store(to, [&](int j) {
+      return low[j] * cos.low[j] + high[j] * (kBackward ? sin.high[j] : -sin.low[j]);
+    });
+    part.store(to + p.half, [&](int j) {
+      return high[j] * cos.high[j] + low[j] * (kBackward ? -sin.low[j] : sin.high[j]);
+    });
   }
 }
 
@@ -139,7 +141,8 @@ void run_pass(const Call& call) {
   const Problem<From, To> p(call);
   const int64_t threads = int64_t{p.batch} * p.tokens * p.groups() * p.vectors();
   const Launch shape{.grid = unsigned(ceil_div(threads, Config::kThreads)),
-                     .block = Config::kThreads};
+                     .block = Config::kThreads,
+                     .overlap_previous = Config::kOverlappedLaunch};
   rows::with_constant(p.is_aligned(), [&]<bool kAligned>(std::bool_constant<kAligned>) {
     launch<rotate<kBackward, kAligned, From, To>>(call, shape, p);
   });

@@ -7,6 +7,7 @@
 //     backward   reads gate, up, upstream    writes upstream up silu'(gate), upstream silu(gate)
 #include <algorithm>
 
+#include "common/rows/part.cuh"
 #include "common/rows/rows.cuh"
 #include "swiglu/activations.cuh"
 
@@ -31,29 +32,23 @@ struct Matrix {
       : data(tensor.as<Element>()), row_stride(tensor.size[0] > 1 ? tensor.stride[0] : 0) {}
 };
 
-// This thread's vector in every operand. Offsets have 64 bits: a tensor may pass 2^31 elements.
+// This thread's part of every operand. Offsets have 64 bits: a tensor may pass 2^31 elements.
 template <bool kAligned>
 struct Place {
-  int64_t row, column;
-  int lanes;  // fewer than a vector's at the end of a ragged row
+  uint64_t row;
+  rows::Part<kLanes, kAligned, uint64_t> part;
 
-  __device__ Place(int64_t row_count, int64_t width) {
+  __device__ Place(uint64_t row_count, uint64_t width) {
     const uint64_t index = uint64_t{blockIdx.x} * Config::kThreads + threadIdx.x;
-    const uint64_t vectors_in_row = ceil_div(uint64_t(width), kLanes);
-    row = row_count == 1 ? index >= vectors_in_row : index / vectors_in_row;
-    column = (index - row * vectors_in_row) * kLanes;
-    lanes = kAligned ? kLanes : min(int64_t{kLanes}, width - column);
+    const uint64_t parts = ceil_div(width, kLanes);
+    row = row_count == 1 ? index >= parts : index / parts;  // dense tensors come as one long row
+    part = {index - row * parts, width};
   }
 
-  __device__ Element* in(Matrix matrix) const {
-    return matrix.data + row * matrix.row_stride + column;
-  }
-  __device__ Vector load(Matrix matrix) const {
-    return rows::load<kLanes, kAligned>(in(matrix), 0, lanes, 0);
-  }
+  __device__ Vector load(Matrix from) const { return part.load(from.data + row * from.row_stride); }
   template <class Function>
-  __device__ void store(Matrix matrix, Function value) const {
-    rows::store<kAligned>(in(matrix), 0, lanes, Vector::of(value));
+  __device__ void store(Matrix to, Function value) const {
+    part.store(to.data + row * to.row_stride, value);
   }
 };
 

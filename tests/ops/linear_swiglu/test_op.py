@@ -111,6 +111,14 @@ def test_autocast_casts_as_for_linear_layers():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_that_is_left_to_pytorchs_products_compiles_and_trains():
+    tensors = operands(3, 64)
+    compiled = torch.compile(cc.linear_swiglu, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(step(compiled, tensors), step(cc.linear_swiglu, tensors))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.filterwarnings("ignore")
 def test_without_the_fused_kernel_the_gate_is_still_ours(dtype, monkeypatch):

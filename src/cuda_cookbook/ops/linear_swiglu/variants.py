@@ -36,8 +36,9 @@ VARIANTS = (EPILOGUE, SPREAD_EPILOGUE)
 
 # Of the result, what a cluster of two SMs computes at a time.
 _CLUSTER_ROWS, _CLUSTER_COLUMNS = 256, 128
-# The least share of the card that the tiles must keep busy, over all their turns.
-_LEAST_FILL = 0.8
+# The least share of the card that the tiles must keep busy, over all their turns. After a
+# short sum the gate is more of the work, so fusing it makes up for more idle SMs.
+_LEAST_FILL, _LEAST_FILL_IF_SHORT, _SHORT_SUM = 0.8, 0.55, 1024
 
 
 class Problem(NamedTuple):
@@ -65,6 +66,7 @@ def slower(problem: Problem, card: Card) -> str | None:
         return "the fused kernel would have to copy a transposed or misaligned operand"
     clusters = card.sm_count // 2
     turns = ceil(ceil(problem.m / _CLUSTER_ROWS) * ceil(problem.n / _CLUSTER_COLUMNS) / clusters)
-    if problem.m * problem.n < _LEAST_FILL * turns * clusters * _CLUSTER_ROWS * _CLUSTER_COLUMNS:
+    least_fill = _LEAST_FILL_IF_SHORT if problem.k <= _SHORT_SUM else _LEAST_FILL
+    if problem.m * problem.n < least_fill * turns * clusters * _CLUSTER_ROWS * _CLUSTER_COLUMNS:
         return "the fused kernel's tiles would leave too much of the GPU idle"
     return None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.ops.rope.variants import SHARED_ANGLES
+from cuda_cookbook.ops.rope.variants import OVERLAPPED_LAUNCH
 from cuda_cookbook.ops.scripted import scripted_op
 from cuda_cookbook.runtime.fallback import before_fallback
 from cuda_cookbook.runtime.operator import Operator
@@ -111,7 +111,7 @@ def _backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, ...]:
 def _operator(**particular: Any) -> Operator:
     return Operator(
         name="rope",
-        choose=lambda problem, card: SHARED_ANGLES,
+        choose=lambda problem, card: OVERLAPPED_LAUNCH,
         config=lambda variant, problem, card: problem._asdict(),
         **particular,
     )

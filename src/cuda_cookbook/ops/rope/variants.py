@@ -8,15 +8,16 @@ FUSED = Variant(
     "fused",
     "q and k in one kernel, which moves each element once",
     "rope/fused.cu",
-    config={"threads": 256, "heads_per_thread": 1},
+    config={"threads": 256, "heads_per_thread": 1, "overlapped_launch": 0},
     timed_on=("llama-train",),
 )
-SHARED_ANGLES = replace(
-    FUSED.switch(
-        "shared-angles", "a thread loads cos and sin once for several heads", heads_per_thread=2
-    ),
+SHARED_ANGLES = FUSED.switch(
+    "shared-angles", "a thread loads cos and sin once for two heads", heads_per_thread=2
+)
+OVERLAPPED_LAUNCH = replace(
+    FUSED.switch("overlapped-launch", "start while the previous kernel ends", overlapped_launch=1),
     timed_on=None,
     shipped=True,
 )
 
-VARIANTS = (FUSED, SHARED_ANGLES)
+VARIANTS = (FUSED, SHARED_ANGLES, OVERLAPPED_LAUNCH)

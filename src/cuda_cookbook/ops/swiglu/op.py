@@ -117,7 +117,7 @@ GEGLU = _operator(
     **_FORWARD,
 )
 GRADIENTS = _operator(
-    name="swiglu or cc.geglu",
+    name="swiglu",
     schema="gate_backward(Tensor gate, Tensor up, Tensor upstream, str activation)"
     " -> (Tensor, Tensor)",
     twin=_gradients_twin,

@@ -21,7 +21,7 @@ def gates(name: str, element: str, rows: int, columns: int, *tags: str, **form: 
 
 CASES = (
     gates("llama-train", "bf16", 16384, 14336, train=True),
-    gates("llama-forward", "bf16", 4096, 14336),
+    gates("llama-forward", "bf16", 4096, 14336, "profile"),
     gates("small-train", "fp32", 96, 512, "cpu", train=True),
     gates("empty", "fp32", 3, 0, "edge", "cpu"),
     gates("one", "fp32", 1, 1, "edge", "cpu"),
