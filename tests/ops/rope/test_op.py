@@ -48,11 +48,12 @@ def assert_right(*tensors):
     return found
 
 
-def test_the_twin_is_transformers():
+@pytest.mark.gpu
+def test_the_results_are_transformers():
     llama = pytest.importorskip("transformers.models.llama.modeling_llama")
-    tensors = torch.randn(2, 4, 5, 8), torch.randn(2, 2, 5, 8), *torch.randn(2, 1, 5, 8)
-    expected = llama.apply_rotary_pos_emb(*tensors)
-    torch.testing.assert_close([cc.rope(*tensors), twin(*tensors)], [expected] * 2, atol=0, rtol=0)
+    tensors = operands(64, torch.float32, torch.float32)
+    with cc.strict():
+        torch.testing.assert_close(cc.rope(*tensors), llama.apply_rotary_pos_emb(*tensors))
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """`cc.linear_swiglu`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from math import prod
 from typing import Any
 
@@ -13,7 +14,7 @@ from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.linear_swiglu.variants import Problem, choose, config_for, slower
 from cuda_cookbook.ops.scripted import scripted_op
 from cuda_cookbook.ops.swiglu.op import GRADIENTS, swiglu
-from cuda_cookbook.ops.training import with_gradients
+from cuda_cookbook.ops.swiglu.variants import VECTOR_LOADS
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
 from cuda_cookbook.runtime.private import example_size
@@ -112,12 +113,20 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | Non
     # where gate and up came from.
     if not ctx.saves or torch.is_grad_enabled():
         gate, up = linear(x, gate_weight), linear(x, up_weight)
-    of_gate, of_up = map(_as_matrix, GRADIENTS.run(gate, up, upstream, "silu"))
-    rows, (for_x, for_gate, for_up) = _as_matrix(x), ctx.needs_input_grad[:3]
+    of_projections = GRADIENTS.run(gate, up, upstream, "silu")
+    return _through_products(of_projections, (x, gate_weight, up_weight), ctx.needs_input_grad)
+
+
+def _through_products(
+    of_projections: Sequence[Tensor], operands: Sequence[Tensor], wanted: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    """From the gradients of gate and up, those of x and the weights."""
+    (of_gate, of_up), (x, gate_weight, up_weight) = map(_as_matrix, of_projections), operands
+    rows = _as_matrix(x)
     return (
-        torch.addmm(of_gate @ gate_weight, of_up, up_weight).view(x.shape) if for_x else None,
-        of_gate.T @ rows if for_gate else None,
-        of_up.T @ rows if for_up else None,
+        torch.addmm(of_gate @ gate_weight, of_up, up_weight).view(x.shape) if wanted[0] else None,
+        of_gate.T @ rows if wanted[1] else None,
+        of_up.T @ rows if wanted[2] else None,
     )
 
 
@@ -155,5 +164,19 @@ def linear_swiglu(x: Tensor, gate_weight: Tensor, up_weight: Tensor) -> Tensor:
 
 
 def bind(variant: Variant) -> Callable[..., Any]:
-    forward = LINEAR_SWIGLU.bind(variant)
-    return lambda *tensors, upstream=None: with_gradients(forward, tensors, upstream)
+    """A training step is called by hand: under a dispatch mode, a bound op records no gradient."""
+    saving = copy(LINEAR_SWIGLU)
+    saving.normalise = lambda *tensors: (*tensors, True)
+    saving.restore = lambda results, *tensors: results
+    infer, train = LINEAR_SWIGLU.bind(variant), saving.bind(variant)
+    through_gate = GRADIENTS.bind(VECTOR_LOADS)
+
+    def call(*tensors: Tensor, upstream: Tensor | None = None) -> Any:
+        if upstream is None:
+            return infer(*tensors)
+        out, gate, up = train(*tensors)
+        return out, *_through_products(
+            through_gate(gate, up, upstream, "silu"), tensors, [True] * 3
+        )
+
+    return call

@@ -101,11 +101,11 @@ def _backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, ...]:
         return gradients
     before_fallback("rope", "no kernel gives the gradients of cos and sin", on_gpu=True)
 
-    def summed(q: Tensor, k: Tensor, table: Tensor) -> Tensor:
+    def summed(table: Tensor, q: Tensor, k: Tensor) -> Tensor:
         total = (upstream[0] * q).sum(1) + (upstream[1] * k).sum(1)
         return total.sum_to_size(table.shape).to(table.dtype)
 
-    return *gradients, summed(*unrotated, cos), summed(*map(_quarter_turn, unrotated), sin)
+    return *gradients, summed(cos, *unrotated), summed(sin, *map(_quarter_turn, unrotated))
 
 
 def _operator(**particular: Any) -> Operator:

@@ -116,7 +116,7 @@ GEGLU = _operator(
     problem=_geglu_problem,
     **_FORWARD,
 )
-GRADIENTS = _operator(
+GRADIENTS: Operator = _operator(
     name="swiglu",
     schema="gate_backward(Tensor gate, Tensor up, Tensor upstream, str activation)"
     " -> (Tensor, Tensor)",
