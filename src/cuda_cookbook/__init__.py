@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .runtime.fallback import strict as strict
 
 _HOMES = {
-    node.names[0].name: node.module
+    node.names[0].name: str(node.module)
     for node in _ast.walk(_ast.parse(_Path(__file__).read_bytes()))
     if isinstance(node, _ast.ImportFrom) and node.level
 }
