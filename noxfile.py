@@ -94,6 +94,12 @@ def loop(session: nox.Session) -> None:
 
 
 @nox.session
+def decoding(session: nox.Session) -> None:
+    """Hold decoding, from contiguous and paged caches, to its bars."""
+    run(session, "pipeline", "benchmarks.decoding", *session.posargs)
+
+
+@nox.session
 def shapes(session: nox.Session) -> None:
     """Look for shapes on which an op is far slower than PyTorch."""
     run(session, "pipeline", "benchmarks.shapes", *(session.posargs or ["matmul"]))

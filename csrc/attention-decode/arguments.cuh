@@ -2,18 +2,23 @@
 //
 //     inputs   query, key, value, mask, new_key, new_value, lengths, batch_index, starts, table
 //     outputs  key, value, out, lse, workspace
-//     scalars  scale, window left, window right, top_left, cap, length
+//     scalars  scale, window left, window right, top_left, cap, length, splits
 //
 // Key and value come as outputs if the call appends to them, and otherwise as inputs.
 #pragma once
 
 #include "attention-decode/config.cuh"
+#include "attention-decode/divisor.cuh"
 #include "common/launch.cuh"
 
 namespace cookbook::decode {
 
 // Further than any key lies from any query, yet a position can be added to it.
 constexpr int kNoLimit = 1 << 30;
+
+struct Row {
+  int sequence, head, query;
+};
 
 struct Vectors {
   Element* data;
@@ -52,11 +57,12 @@ struct MaskTensor {
   }
 };
 
-// A row's workspace holds, for each split, its output before the division and then this tail.
-struct alignas(16) PartialTail {
-  float largest, sum;
-};
-constexpr int kTailFloats = sizeof(PartialTail) / sizeof(float);
+// A row's workspace holds, for each split, its output before the division, then its largest logit
+// and its sum, padded to 16 bytes.
+constexpr int kTailFloats = 4;
+
+// Of a lane that merges splits. Further lanes share the work, so that one round fetches them all.
+constexpr int kPartsInFlight = 4;
 
 struct Arguments {
   Vectors query, key, value, new_key, new_value, out;
@@ -64,19 +70,22 @@ struct Arguments {
   Indices lengths, batch_index, starts, table;
   float* lse;       // [batch, heads, queries]
   float* partials;  // [batch, heads, queries, splits, dim + kTailFloats]
-  int batch, heads, kv_heads, group, queries, dim;
+  int batch, dim;
+  Divisor heads, kv_heads, group, queries;
   // A cache without a table counts as one page for each sequence.
-  int pages, page_keys, capacity;
+  int pages, capacity;
+  Divisor page_keys;
   int length;  // of every sequence, where there are no `lengths`
   int new_keys;
-  int row_tiles, splits;
+  Divisor row_tiles, splits;
+  Divisor sharers;  // lanes that merge the same columns; a power of two
   int left, right;  // how far a query sees to each side of its position
   bool top_left;    // the first query lies at the first key; otherwise the last at the last
   float scale, cap;
 
   static Arguments of(const Call& call) {
-    require(call.input_count == 10 && call.output_count == 5 && call.scalar_count == 6,
-            "decoding takes 10 inputs, 5 outputs and 6 scalars");
+    require(call.input_count == 10 && call.output_count == 5 && call.scalar_count == 7,
+            "decoding takes 10 inputs, 5 outputs and 7 scalars");
     const Tensor *in = call.inputs, *out = call.outputs;
     const bool appends = in[4].present();
     const Tensor &query = in[0], &key = appends ? out[0] : in[1], &table = in[9];
@@ -84,6 +93,8 @@ struct Arguments {
     const int64_t group = query.size[1] / key.size[1];
     require(std::max(capacity + in[4].size[2], group * query.size[2]) < kNoLimit / 2,
             "decoding takes fewer than 2^29 keys and rows");
+    const unsigned splits = kSplitsKeys ? call.scalars[6] : 1;
+    const int sharers = std::bit_ceil(ceil_div(splits, kPartsInFlight));
     const auto reach = [](double keys) { return keys < 0 || keys > kNoLimit ? kNoLimit : keys; };
     return {.query = Vectors::of(query),
             .key = Vectors::of(key),
@@ -99,18 +110,19 @@ struct Arguments {
             .lse = out[3].as<float>(),
             .partials = out[4].as<float>(),
             .batch = int(query.size[0]),
-            .heads = int(query.size[1]),
-            .kv_heads = int(key.size[1]),
-            .group = int(group),
-            .queries = int(query.size[2]),
             .dim = int(query.size[3]),
+            .heads = Divisor::of(query.size[1]),
+            .kv_heads = Divisor::of(key.size[1]),
+            .group = Divisor::of(group),
+            .queries = Divisor::of(query.size[2]),
             .pages = int(key.size[0]),
-            .page_keys = int(key.size[2]),
             .capacity = int(capacity),
+            .page_keys = Divisor::of(key.size[2]),
             .length = int(call.scalars[5]),
             .new_keys = int(in[4].size[2]),
-            .row_tiles = int(ceil_div(group * query.size[2], kRows)),
-            .splits = out[4].present() ? int(out[4].size[1]) : 1,
+            .row_tiles = Divisor::of(ceil_div(group * query.size[2], kRows)),
+            .splits = Divisor::of(splits),
+            .sharers = Divisor::of(std::min(sharers, kLanes)),
             .left = int(reach(call.scalars[1])),
             .right = int(reach(call.scalars[2])),
             .top_left = call.scalars[3] != 0,
@@ -118,8 +130,11 @@ struct Arguments {
             .cap = float(call.scalars[4])};
   }
 
-  __device__ int64_t row_index(int sequence, int head, int query) const {
-    return (int64_t{sequence} * heads + head) * queries + query;
+  // Splits that were given no workspace.
+  __host__ __device__ bool is_cluster() const { return splits > 1 && !partials; }
+
+  __device__ int64_t index_of(Row row) const {
+    return (int64_t{row.sequence} * heads + row.head) * queries + row.query;
   }
   __device__ float* partial(int64_t row, int split) const {
     return partials + (row * splits + split) * (dim + kTailFloats);

@@ -1,90 +1,122 @@
 // Reading the cache into shared memory, and appending to it.
 //
-// A key outside the block's run is never read: its place in the tile is filled with zeros, since
+// A key outside the block's range is never read: its place in the tile is filled with zeros, since
 // even a weight of 0 would not cancel a NaN. So is a key whose page number is out of range. New
 // keys are read from where the caller has them, so no block waits for another to append them.
 #pragma once
 
 #include "attention-decode/job.cuh"
 #include "common/ptx/async_copy.cuh"
-#include "common/ptx/streaming_copy.cuh"
 
 namespace cookbook::decode {
 
+// Where one key and its value lie. Null if nowhere.
 struct Slot {
-  int page, row;
+  Element *key = nullptr, *value = nullptr;
 
-  // `key` must be below the capacity.
-  __device__ static Slot of(const Arguments& a, const Job& job, unsigned key) {
-    if (!a.table.data) return {job.own_page, int(key)};
-    return {a.table.at(job.sequence, key / a.page_keys), int(key % a.page_keys)};
+  // `position` must be below the capacity.
+  __device__ static Slot in_cache(const Arguments& a, const Job& job, int position) {
+    int page = job.own_page, row = position;
+    if (a.table.data) {
+      page = a.table.at(job.sequence, a.page_keys.quotient(position));
+      row = a.page_keys.remainder(position);
+    }
+    if (unsigned(page) >= a.pages) return {};
+    return {a.key.at(page, job.kv_head, row), a.value.at(page, job.kv_head, row)};
   }
-  __device__ bool exists(const Arguments& a) const { return unsigned(page) < a.pages; }
+
+  __device__ static Slot of_new(const Arguments& a, const Job& job, int index) {
+    return {a.new_key.at(job.sequence, job.kv_head, index),
+            a.new_value.at(job.sequence, job.kv_head, index)};
+  }
+
+  __device__ Slot from_lane(int lane) const {
+    const auto theirs = [&](Element* row) {
+      return reinterpret_cast<Element*>(__shfl_sync(kAllLanes, uintptr_t(row), lane));
+    };
+    return {theirs(key), theirs(value)};
+  }
 };
 
-// Each warp copies a few neighbouring keys of every tile, which lie in one page, and their values.
+// Each warp copies a quarter of every tile, in runs of neighbouring keys that share a page.
 class Loader {
  public:
-  __device__ Loader(const Arguments& a, const Job& job) : a_(a), job_(job) { look_up_slots(0); }
+  __device__ Loader(const Arguments& a, const Job& job) : a_(a), job_(job) { look_ahead(0); }
 
   // Starts the copies of a tile, if the job has it, as one group. Tiles must come in order.
-  __device__ __forceinline__ void start(int tile, uint32_t stage) {
+  __device__ __forceinline__ void start(unsigned tile, uint32_t stage) {
     if (tile < job_.tiles) {
-      const Slot slot{__shfl_sync(kAllLanes, ahead_.page, tile % kLanes),
-                      __shfl_sync(kAllLanes, ahead_.row, tile % kLanes)};
-      copy(first_key(tile), slot, stage);
-      if (tile % kLanes == kLanes - 1) look_up_slots(tile + 1);
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        const Slot slot = ahead_.from_lane(tile % kTilesAhead * kRuns + run);
+        if (slot.key) {
+          copy_run(slot, run, stage);
+        } else {
+          copy_edge(tile, run, stage);
+        }
+      }
+      if ((tile + 1) % kTilesAhead == 0) look_ahead(tile + 1);
     }
     ptx::commit_copies();
   }
 
  private:
   static constexpr int kKeys = kTileKeys / kWarps;
-  static constexpr int kKeysAtOnce = kLanes / kRowChunks;
-  static_assert(kPageStep % kKeys == 0);
+  static constexpr int kRunKeys = std::min(kKeys, kPageStep), kRuns = kKeys / kRunKeys;
+  static constexpr int kTilesAhead = kLanes / kRuns;
+  static constexpr int kKeysAtOnce = kLanes / kPanelChunks;
 
-  __device__ int first_key(int tile) const {
-    return job_.first_key + tile * kTileKeys + warp_index() * kKeys;
+  __device__ static int key_in_tile(int run) { return warp_index() * kKeys + run * kRunKeys; }
+  __device__ static int own_key() { return lane_index() / kPanelChunks; }
+  __device__ static int own_chunk() { return lane_index() % kPanelChunks; }
+
+  __device__ int position_of(int tile, int run) const {
+    return job_.first_key + tile * kTileKeys + key_in_tile(run);
   }
 
-  // Each lane looks up one of the next 32 tiles, so that a copy seldom waits for the table.
-  __device__ void look_up_slots(int tile) {
-    const int key = first_key(tile + lane_index());
-    ahead_ = key < min(job_.keys.end, job_.cached) ? Slot::of(a_, job_, key) : Slot{-1, 0};
+  // Each lane finds one of the next 32 runs, so that a copy seldom waits for the table. A run that
+  // does not lie whole in the cache, and in the block's range, gets no slot.
+  __device__ void look_ahead(int tile) {
+    const int first = position_of(tile + lane_index() / kRuns, lane_index() % kRuns);
+    const bool is_whole =
+        first >= job_.keys.begin && first + kRunKeys <= min(job_.keys.end, job_.cached);
+    ahead_ = is_whole ? Slot::in_cache(a_, job_, first) : Slot{};
   }
 
-  __device__ __forceinline__ void copy(int first, Slot slot, uint32_t stage) const {
-    const int chunk = lane_index() % kRowChunks, column = chunk * kChunkElements;
-    const int own = lane_index() / kRowChunks;
-    const bool has_column = column < a_.dim;
-    const Element* key = a_.key.at(slot.page, job_.kv_head, slot.row + own) + column;
-    const Element* value = a_.value.at(slot.page, job_.kv_head, slot.row + own) + column;
-    const auto copy_pair = [&](int i, const Element* k, const Element* v, bool is_read) {
-      const uint32_t to = stage + tile_offset(warp_index() * kKeys + own + i, chunk);
-      ptx::stream_16_bytes_async(to, k, is_read);
-      ptx::stream_16_bytes_async(to + kTileBytes, v, is_read);
-    };
-
-    const Range in_cache{job_.keys.begin, min(job_.keys.end, job_.cached)};
-    if (slot.exists(a_) && in_cache.holds(first) && in_cache.holds(first + kKeys - 1)) {
+  // The lane's chunk of each panel.
+  __device__ __forceinline__ void copy_row(const Element* row, bool exists, uint32_t to) const {
 #pragma unroll
-      for (int i = 0; i < kKeys; i += kKeysAtOnce) {
-        copy_pair(i, key, value, has_column);
-        key += kKeysAtOnce * a_.key.row_stride, value += kKeysAtOnce * a_.value.row_stride;
-      }
-      return;
+    for (int panel = 0; panel < kHeadDim / kPanelColumns; ++panel) {
+      const int column = own_chunk() * kChunkElements + panel * kPanelColumns;
+      ptx::copy_16_bytes_async(to + panel * kPanelBytes, row + column, exists && column < a_.dim);
     }
-#pragma unroll 1
-    for (int i = 0; i < kKeys; i += kKeysAtOnce) {
-      const int position = first + own + i, fresh = position - job_.cached;
-      const bool is_read = has_column && job_.keys.holds(position);
-      if (is_read && fresh >= 0) {
-        copy_pair(i, a_.new_key.at(job_.sequence, job_.kv_head, fresh) + column,
-                  a_.new_value.at(job_.sequence, job_.kv_head, fresh) + column, true);
-      } else {
-        copy_pair(i, key, value, is_read && slot.exists(a_));
+  }
+
+  __device__ __forceinline__ void copy_run(Slot slot, int run, uint32_t stage) const {
+    const auto copy_rows = [&](const Element* row, int64_t stride, uint32_t tile) {
+      row += own_key() * stride;
+      tile += key_in_tile(run) * kPanelRowBytes;
+#pragma unroll
+      for (int i = 0; i < kRunKeys; i += kKeysAtOnce, row += kKeysAtOnce * stride) {
+        copy_row(row, true, tile + tile_offset(own_key() + i, own_chunk()));
       }
-      key += kKeysAtOnce * a_.key.row_stride, value += kKeysAtOnce * a_.value.row_stride;
+    };
+    copy_rows(slot.key, a_.key.row_stride, stage);
+    copy_rows(slot.value, a_.value.row_stride, stage + kTileBytes);
+  }
+
+  __device__ __forceinline__ void copy_edge(int tile, int run, uint32_t stage) const {
+#pragma unroll 1
+    for (int i = own_key(); i < kRunKeys; i += kKeysAtOnce) {
+      const int position = position_of(tile, run) + i;
+      Slot slot;
+      if (job_.keys.holds(position)) {
+        slot = position < job_.cached ? Slot::in_cache(a_, job_, position)
+                                      : Slot::of_new(a_, job_, position - job_.cached);
+      }
+      const uint32_t to = stage + tile_offset(key_in_tile(run) + i, own_chunk());
+      copy_row(slot.key, slot.key, to);
+      copy_row(slot.value, slot.key, to + kTileBytes);
     }
   }
 
@@ -95,7 +127,7 @@ class Loader {
 
 // The blocks of a key head share out its new keys. One that has no slot is not stored.
 __device__ __forceinline__ void append(const Arguments& a, const Job& job) {
-  constexpr int kKeysAtOnce = kThreads / kRowChunks;
+  constexpr int kRowChunks = kHeadDim / kChunkElements, kKeysAtOnce = kThreads / kRowChunks;
   const int column = threadIdx.x % kRowChunks * kChunkElements;
   const int fitting = column < a.dim ? min(a.new_keys, a.capacity - job.cached) : 0;
   const int block = job.split * a.row_tiles + job.row_tile, blocks = a.splits * a.row_tiles;
@@ -103,11 +135,11 @@ __device__ __forceinline__ void append(const Arguments& a, const Job& job) {
 #pragma unroll 1
   for (int i = block * kKeysAtOnce + threadIdx.x / kRowChunks; i < fitting;
        i += blocks * kKeysAtOnce) {
-    const uint4 key = *chunk(a.new_key.at(job.sequence, job.kv_head, i));
-    const uint4 value = *chunk(a.new_value.at(job.sequence, job.kv_head, i));
-    if (const Slot slot = Slot::of(a, job, job.cached + i); slot.exists(a)) {
-      *chunk(a.key.at(slot.page, job.kv_head, slot.row)) = key;
-      *chunk(a.value.at(slot.page, job.kv_head, slot.row)) = value;
+    const Slot from = Slot::of_new(a, job, i);
+    const uint4 key = *chunk(from.key), value = *chunk(from.value);
+    if (const Slot to = Slot::in_cache(a, job, job.cached + i); to.key) {
+      *chunk(to.key) = key;
+      *chunk(to.value) = value;
     }
   }
 }

@@ -14,8 +14,11 @@
 namespace cookbook::decode {
 
 constexpr int kRingBytes = kStages * kStageBytes;
-constexpr int kSharedBytes = std::max(kRingBytes + Queries::kSharedBytes, kPartsBytes);
-static_assert(kSharedBytes <= 99 * 1024 || kStages > 3, "an L4 gives a block no more");
+constexpr int kSharedBytes = std::max(kRingBytes + Queries::kSharedBytes, SharedParts::kBytes);
+static_assert(kSharedBytes <= 99 * 1024, "an L4 gives a block no more");
+
+// The warps that read a tile. With 16 rows, each reads only the keys that it has copied itself.
+__device__ __forceinline__ void sync_readers() { kRowWarps == 1 ? __syncwarp() : __syncthreads(); }
 
 __global__ void __launch_bounds__(kThreads, 1) attend(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char shared[];
@@ -36,35 +39,38 @@ __global__ void __launch_bounds__(kThreads, 1) attend(const __grid_constant__ Ar
   Output out;
 #pragma unroll 1
   for (int tile = 0; tile < job.tiles; ++tile) {
-    // Past the barrier this tile has arrived whole, and every warp has left the one before it,
-    // whose stage is filled next.
-    ptx::wait_for_copies<kStages - 2>();
+    // The tile to fetch goes into the stage of the last one, which every warp must have left.
+    const auto fetch = [&] { loader.start(tile + kStages - 1, stage_of(tile + kStages - 1)); };
+    if constexpr (kStages == 1) sync_readers(), fetch();
+    ptx::wait_for_copies<kStages == 1 ? 0 : kStages - 2>();
     if constexpr (kWgmma) ptx::fence_async_proxy();
-    __syncthreads();
-    if constexpr (!kWgmma) loader.start(tile + kStages - 1, stage_of(tile + kStages - 1));
+    sync_readers();
+    if constexpr (kStages > 1 && !kWgmma) fetch();
 
     Scores scores;
     multiply_keys(scores, queries, stage_of(tile));
-    if constexpr (kWgmma) loader.start(tile + kStages - 1, stage_of(tile + kStages - 1));
+    if constexpr (kWgmma) fetch();  // while the product runs
     wait_for_scores(scores);
     logits.make(scores, tile);
     softmax.update(scores, out);
     multiply_values(out, scores, stage_of(tile) + kTileBytes);
   }
   __syncthreads();
-  merge_warps(a, job, softmax, out, reinterpret_cast<float*>(shared));
+  finish_block(a, job, softmax, out, {reinterpret_cast<float*>(shared)});
 }
 
 void run(const Call& call) {
   const Arguments a = Arguments::of(call);
+  require(kMergesInCluster || !a.is_cluster(), "splits need a workspace");
   const int64_t blocks = int64_t{a.batch} * a.splits * a.kv_heads * a.row_tiles;
   require(blocks <= INT_MAX, "decoding takes fewer than 2^31 blocks");
   const Launch shape{.grid = unsigned(blocks),
                      .block = kThreads,
                      .shared_bytes = kSharedBytes,
+                     .cluster = unsigned(a.is_cluster() ? a.splits : 1),
                      .overlap_previous = kLaunchesEarly};
   launch<attend>(call, shape, a);
-  if (a.splits > 1) launch_merge(call, a);
+  if (kSplitsKeys && a.partials) launch_merge(call, a);
 }
 
 }  // namespace cookbook::decode

@@ -6,11 +6,11 @@
 namespace cookbook::decode {
 
 constexpr int kQuad = 4;  // neighbouring lanes that share a row
-constexpr int kLaneRows = 2 * kRowBlocks;
+constexpr int kLaneRows = 2;
 
 // Where the lane's row r lies among the block's, and the warp's first key in a tile.
 __device__ __forceinline__ int row_in_block(int r) {
-  return warp_index() % kRowWarps * kWarpRows + r * 8 + lane_index() / kQuad;
+  return warp_index() % kRowWarps * kMma + r * 8 + lane_index() / kQuad;
 }
 __device__ __forceinline__ int warp_first_key() { return warp_index() / kRowWarps * kWarpKeys; }
 
@@ -19,9 +19,9 @@ __device__ __forceinline__ int warp_first_key() { return warp_index() / kRowWarp
 template <int kColumns, class T = float>
 struct Fragments {
   static constexpr int kLaneColumns = kColumns / kQuad;
-  T blocks[kRowBlocks][kColumns / 8][4] = {};
+  T blocks[kColumns / 8][4] = {};
 
-  __device__ T& at(int r, int c) { return blocks[r / 2][c / 2][r % 2 * 2 + c % 2]; }
+  __device__ T& at(int r, int c) { return blocks[c / 2][2 * r + c % 2]; }
   __device__ static int column(int c) { return lane_index() % kQuad * 2 + c / 2 * 8 + c % 2; }
 
   // Calls visit(element, r, c). Unrolled, since registers cannot be indexed at run time.

@@ -1,4 +1,4 @@
-// What one block does: some rows of one key head, against one run of that head's keys.
+// What one block does: some rows of one key head, against one range of that head's keys.
 //
 // The query heads that share a key head are folded into rows, a query's heads side by side:
 //
@@ -6,7 +6,7 @@
 //     query    0   0   0   0   1   1   1   1
 //     head     0   1   2   3   0   1   2   3
 //
-// The run is cut from the sequence's length here on the device, so one launch fits every length.
+// The range is cut from the sequence's length here on the device, so one launch fits every length.
 #pragma once
 
 #include "attention-decode/arguments.cuh"
@@ -27,17 +27,17 @@ struct Job {
   Range keys;
   int first_key, tiles;  // tiles start on a multiple of kPageStep, at or before keys.begin
 
-  // Neighbouring blocks read the same keys, or in a [batch, keys, heads, dim] cache adjacent ones.
+  // The splits come first, since a cluster is made of neighbouring blocks.
   __device__ explicit Job(const Arguments& a) {
-    unsigned index = blockIdx.x;
-    const auto next_digit = [&](unsigned base) {
-      const unsigned digit = index % base;
-      index /= base;
+    int index = blockIdx.x;
+    const auto next_digit = [&](Divisor base) {
+      const int digit = base.remainder(index);
+      index = base.quotient(index);
       return digit;
     };
+    split = next_digit(a.splits);
     row_tile = next_digit(a.row_tiles);
     kv_head = next_digit(a.kv_heads);
-    split = next_digit(a.splits);
     sequence = index;
     rows = min(kRows, a.group * a.queries - row_tile * kRows);
   }
@@ -53,22 +53,21 @@ struct Job {
     keys = {min(max(start, 0), total), total};
     keys = {seen_by(a, 0).begin, max(seen_by(a, rows - 1).end, 0)};
     first_key = keys.begin / kPageStep * kPageStep;
-    const int run = ceil_div(max(keys.end - first_key, 0), a.splits * kPageStep) * kPageStep;
-    first_key += split * run;
-    keys = {max(keys.begin, first_key), min(keys.end, first_key + run)};
+    const int steps = ceil_div(max(keys.end - first_key, 0), kPageStep);
+    const int share = a.splits.quotient(steps + a.splits - 1) * kPageStep;
+    first_key += split * share;
+    keys = {max(keys.begin, first_key), min(keys.end, first_key + share)};
     tiles = keys.end > keys.begin ? ceil_div(keys.end - first_key, kTileKeys) : 0;
   }
 
-  __device__ int query_of(const Arguments& a, int row) const {
-    return unsigned(row_tile * kRows + row) / a.group;
-  }
-  __device__ int head_of(const Arguments& a, int row) const {
-    return kv_head * a.group + unsigned(row_tile * kRows + row) % a.group;
+  __device__ Row row(const Arguments& a, int in_block) const {
+    const int index = row_tile * kRows + in_block;
+    return {sequence, kv_head * a.group + a.group.remainder(index), a.group.quotient(index)};
   }
 
   // Those of the block's keys that lie in a row's window.
-  __device__ Range seen_by(const Arguments& a, int row) const {
-    const int position = first_position + query_of(a, row);
+  __device__ Range seen_by(const Arguments& a, int in_block) const {
+    const int position = first_position + row(a, in_block).query;
     return {max(keys.begin, position - a.left), min(keys.end, position + a.right + 1)};
   }
 };

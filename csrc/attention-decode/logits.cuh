@@ -14,11 +14,11 @@ class Logits {
   __device__ __forceinline__ Logits(const Arguments& a, const Job& job) : a_(a), job_(job) {
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
-      const int row = min(row_in_block(r), job.rows - 1);
-      seen_[r] = job.seen_by(a, row);
-      mask_rows_[r] = a.mask.data + job.sequence * a.mask.batch_bytes +
-                      job.head_of(a, row) * a.mask.head_bytes +
-                      job.query_of(a, row) * a.mask.query_bytes;
+      const int in_block = min(row_in_block(r), job.rows - 1);
+      const Row row = job.row(a, in_block);
+      seen_[r] = job.seen_by(a, in_block);
+      mask_rows_[r] = a.mask.data + row.sequence * a.mask.batch_bytes +
+                      row.head * a.mask.head_bytes + row.query * a.mask.query_bytes;
     }
     if constexpr (kMasked) fetch_mask(0);
   }

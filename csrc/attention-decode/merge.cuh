@@ -1,30 +1,36 @@
-// Merging partial softmaxes: those of a block's warps through shared memory, and then those of a
-// row's splits through the workspace, in a second kernel. The order is fixed, so every run gives
-// the same bits.
+// Merging partial softmaxes: first those of a block's warps, and then those of a row's splits. The
+// second step is a kernel of its own, which reads a workspace, unless the splits form a cluster.
+// The order is fixed, so every run gives the same bits.
 #pragma once
 
 #include "attention-decode/softmax.cuh"
+#include "common/ptx/cluster_shared.cuh"
 #include "common/ptx/roles.cuh"
 
 namespace cookbook::decode {
 
-// With 8 floats beyond the head, the rows that a warp writes at once lie in different banks.
-constexpr int kPartFloats = kHeadDim + 8;
-constexpr int kPartsBytes = kKeyWarps * kRows * kPartFloats * sizeof(float);
+constexpr int kRowVectors = kHeadDim / Part::kColumns;
 
-// Called by the whole block, once nothing else uses `shared`.
-__device__ __forceinline__ void merge_warps(const Arguments& a, const Job& job,
-                                            RunningSoftmax& softmax, Output& out, float* shared) {
-  const auto part_of = [&](int warp, int row) {
-    return shared + (warp * kRows + row) * kPartFloats;
-  };
+// Rows of parts in shared memory: a set from each warp that has keys of its own, then the block's.
+struct SharedParts {
+  // With 8 floats beyond the head, the rows that a warp writes at once lie in different banks.
+  static constexpr int kRowFloats = kHeadDim + 8;
+  static constexpr int kOfBlock = kKeyWarps == 1 ? 0 : kKeyWarps;
+  static constexpr int kBytes = (kOfBlock + 1) * kRows * kRowFloats * sizeof(float);
+
+  float* floats;
+  __device__ float* at(int set, int row) const { return floats + (set * kRows + row) * kRowFloats; }
+};
+
+__device__ __forceinline__ void share_part(const Job& job, const RunningSoftmax& softmax,
+                                           Output& out, SharedParts parts) {
 #pragma unroll
   for (int r = 0; r < kLaneRows; ++r) {
     float sum = softmax.sum[r];
     sum += __shfl_xor_sync(kAllLanes, sum, 1);
     sum += __shfl_xor_sync(kAllLanes, sum, 2);
     if (row_in_block(r) >= job.rows) continue;
-    float* part = part_of(warp_index() / kRowWarps, row_in_block(r));
+    float* part = parts.at(warp_index() / kRowWarps, row_in_block(r));
 #pragma unroll
     for (int c = 0; c < Output::kLaneColumns; c += 2) {
       *reinterpret_cast<float2*>(part + Output::column(c)) = {out.at(r, c), out.at(r, c + 1)};
@@ -33,75 +39,116 @@ __device__ __forceinline__ void merge_warps(const Arguments& a, const Job& job,
       *reinterpret_cast<float2*>(part + kHeadDim) = {softmax.largest[r], sum};
     }
   }
-  __syncthreads();
+}
 
-  // Eight threads take a row, so each finds where it goes once for several columns.
-  constexpr int kRowThreads = 8, kStep = kRowThreads * Part::kColumns;
+// Calls visit(part, row, column) with the merged parts of the block's warps.
+template <class Visit>
+__device__ __forceinline__ void merge_warps(const Job& job, SharedParts parts, Visit visit) {
+  // Few rows are spread over all threads. Of many, a thread takes several columns of each.
+  constexpr int kRowThreads = std::min(kRowVectors, kLanes / kRowWarps);
+  __syncthreads();
 #pragma unroll 1
   for (int row = threadIdx.x / kRowThreads; row < job.rows; row += kThreads / kRowThreads) {
-    const int head = job.head_of(a, row), query = job.query_of(a, row);
 #pragma unroll
-    for (int first = 0; first < kHeadDim; first += kStep) {
-      const int column = first + threadIdx.x % kRowThreads * Part::kColumns;
-      Part part = Part::load(part_of(0, row), column, kHeadDim);
+    for (int first = 0; first < kRowVectors; first += kRowThreads) {
+      const int column = (first + threadIdx.x % kRowThreads) * Part::kColumns;
+      Part of_warps[kKeyWarps];
 #pragma unroll
-      for (int warp = 1; warp < kKeyWarps; ++warp) {
-        part.merge(Part::load(part_of(warp, row), column, kHeadDim));
+      for (int warp = 0; warp < kKeyWarps; ++warp) {
+        of_warps[warp] = Part::load(parts.at(warp, row), column, kHeadDim);
       }
-      if (column >= a.dim) continue;
-      if (a.splits == 1) {
-        part.finish(a, job.sequence, head, query, column);
-      } else {
-        part.store(a.partial(a.row_index(job.sequence, head, query), job.split), column, a.dim);
-      }
+      visit(Part::merged(of_warps), row, column);
     }
   }
 }
 
-constexpr int kPartsInFlight = 4;
-
-// Four columns of a row go to `sharers` neighbouring lanes, which share out its splits.
-__global__ void __launch_bounds__(kThreads)
-    merge_splits(const __grid_constant__ Arguments a, unsigned sharers, unsigned rows) {
-  if constexpr (kLaunchesEarly) ptx::let_next_kernel_launch();
-  const unsigned vector = blockIdx.x * (kThreads / sharers) + threadIdx.x / sharers;
-  const unsigned sharer = threadIdx.x % sharers, across = a.dim / Part::kColumns;
-  const unsigned row = vector / across, column = vector % across * Part::kColumns;
-  const int query = row % a.queries, head = row / a.queries % a.heads;
-  const int sequence = row / a.queries / a.heads, splits = row < rows ? a.splits : 0;
-  if constexpr (kLaunchesEarly) ptx::wait_for_previous_kernel();
-
+// Neighbouring lanes, `a.sharers` of them, share out the splits of the same four columns, and all
+// get the result. Called by whole warps; lanes that have no columns pass 0 for `splits`.
+template <class Load>
+__device__ __forceinline__ Part merge_splits(const Arguments& a, int splits, Load load) {
   Part total;
-  for (int first = sharer; first < splits; first += kPartsInFlight * sharers) {
-    Part parts[kPartsInFlight];
+#pragma unroll 1
+  for (int first = a.sharers.remainder(threadIdx.x); first < splits;
+       first += kPartsInFlight * a.sharers) {
+    Part parts[kPartsInFlight + 1] = {total};
 #pragma unroll
     for (int i = 0; i < kPartsInFlight; ++i) {
-      const int split = first + i * sharers;
-      if (split < splits) parts[i] = Part::load(a.partial(row, split), column, a.dim);
+      if (const int split = first + i * a.sharers; split < splits) parts[i + 1] = load(split);
     }
-#pragma unroll
-    for (const Part& part : parts) total.merge(part);
+    total = Part::merged(parts);
   }
-  for (int distance = 1; distance < sharers; distance *= 2) {
-    const auto theirs = [&](float x) { return __shfl_xor_sync(kAllLanes, x, distance); };
-    const float4 out = total.out;
-    total.merge({{theirs(out.x), theirs(out.y), theirs(out.z), theirs(out.w)},
-                 theirs(total.largest),
-                 theirs(total.sum)});
+  return total.merged_across(a.sharers);
+}
+
+// A block's rank in its cluster is its split. Each finishes a share of the cluster's rows.
+__device__ __forceinline__ void merge_in_cluster(const Arguments& a, const Job& job,
+                                                 SharedParts parts) {
+  if constexpr (kKeyWarps > 1) {
+    merge_warps(job, parts, [&](const Part& part, int row, int column) {
+      part.store(parts.at(SharedParts::kOfBlock, row), column, kHeadDim);
+    });
   }
-  if (row < rows && sharer == 0) total.finish(a, sequence, head, query, column);
+  ptx::cluster_sync_shared();
+  // Warps take turns across the blocks, so that a few rows still spread over all of them.
+  const int step = a.sharers.quotient(kLanes);
+#pragma unroll 1
+  for (int first = (warp_index() * a.splits + job.split) * step; first < job.rows * kRowVectors;
+       first += kWarps * a.splits * step) {
+    const unsigned vector = first + a.sharers.quotient(lane_index());
+    const int row = vector / kRowVectors, column = vector % kRowVectors * Part::kColumns;
+    const bool exists = row < job.rows && column < a.dim;
+    const Part total = merge_splits(a, exists ? a.splits : 0, [&](int split) {
+      const float* theirs = ptx::in_block(parts.at(SharedParts::kOfBlock, row), split);
+      return Part::load(theirs, column, kHeadDim);
+    });
+    if (exists && a.sharers.remainder(threadIdx.x) == 0) total.finish(a, job.row(a, row), column);
+  }
+  // A block's shared memory must outlast the others' reads of it.
+  ptx::cluster_arrive_relaxed();
+  ptx::cluster_wait();
+}
+
+// Called by the whole block, once nothing else uses the memory of `parts`.
+__device__ __forceinline__ void finish_block(const Arguments& a, const Job& job,
+                                             const RunningSoftmax& softmax, Output& out,
+                                             SharedParts parts) {
+  share_part(job, softmax, out, parts);
+  if constexpr (kMergesInCluster) {
+    if (a.is_cluster()) return merge_in_cluster(a, job, parts);
+  }
+  merge_warps(job, parts, [&](const Part& part, int row, int column) {
+    if (column >= a.dim) return;
+    if (kSplitsKeys && a.partials) {
+      part.store(a.partial(a.index_of(job.row(a, row)), job.split), column, a.dim);
+    } else {
+      part.finish(a, job.row(a, row), column);
+    }
+  });
+}
+
+__global__ void __launch_bounds__(kThreads) merge_workspace(const __grid_constant__ Arguments a) {
+  if constexpr (kLaunchesEarly) ptx::let_next_kernel_launch();
+  const unsigned vector =
+      blockIdx.x * a.sharers.quotient(kThreads) + a.sharers.quotient(threadIdx.x);
+  const int index = vector / kRowVectors, column = vector % kRowVectors * Part::kColumns;
+  const int head = a.queries.quotient(index);
+  const Row row{a.heads.quotient(head), a.heads.remainder(head), a.queries.remainder(index)};
+  const bool exists = row.sequence < a.batch && column < a.dim;
+  if constexpr (kLaunchesEarly) ptx::wait_for_previous_kernel();
+
+  const Part total = merge_splits(a, exists ? a.splits : 0, [&](int split) {
+    return Part::load(a.partial(index, split), column, a.dim);
+  });
+  if (exists && a.sharers.remainder(threadIdx.x) == 0) total.finish(a, row, column);
 }
 
 inline void launch_merge(const Call& call, const Arguments& a) {
-  unsigned sharers = 1;
-  while (sharers < kLanes && sharers * kPartsInFlight < a.splits) sharers *= 2;
-  const int64_t rows = int64_t{a.batch} * a.heads * a.queries;
-  const int64_t vectors = rows * a.dim / Part::kColumns;
+  const int64_t vectors = int64_t{a.batch} * a.heads * a.queries * kRowVectors;
   require(vectors < kNoLimit, "the output is too large for its keys to be split");
-  const Launch shape{.grid = unsigned(ceil_div(vectors * sharers, kThreads)),
+  const Launch shape{.grid = unsigned(ceil_div(vectors * a.sharers, kThreads)),
                      .block = kThreads,
                      .overlap_previous = kLaunchesEarly};
-  launch<merge_splits>(call, shape, a, sharers, unsigned(rows));
+  launch<merge_workspace>(call, shape, a);
 }
 
 }  // namespace cookbook::decode

@@ -15,44 +15,39 @@ namespace cookbook::decode {
 class Queries {
  public:
   static constexpr int kSteps = kHeadDim / kMma;
-  static constexpr int kSharedBytes = kQueryInRegisters ? 0 : kWarps * kWarpRows * kRowBytes;
+  static constexpr int kSharedBytes = kQueryInRegisters ? 0 : kWarps * kMma * kRowBytes;
 
   __device__ __forceinline__ Queries(const Arguments& a, const Job& job, uint4* shared)
       : shared_(shared + threadIdx.x) {
+    const auto pair_reader = [&](int in_block) {
+      const Row row = job.row(a, in_block);
+      const Element* start = a.query.at(row.sequence, row.head, row.query);
+      const auto* pairs = reinterpret_cast<const uint32_t*>(start) + lane_index() % kQuad;
+      const int chunks = in_block < job.rows ? a.dim / kChunkElements : 0;
+      return [=](int chunk) { return chunk < chunks ? pairs[chunk * kQuad] : 0; };
+    };
+    const auto upper = pair_reader(row_in_block(0)), lower = pair_reader(row_in_block(1));
 #pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) {
-      const auto pair_reader = [&](int row) {
-        const Element* start = a.query.at(job.sequence, job.head_of(a, row), job.query_of(a, row));
-        const auto* pairs = reinterpret_cast<const uint32_t*>(start) + lane_index() % kQuad;
-        const int chunks = row < job.rows ? a.dim / kChunkElements : 0;
-        return [=](int chunk) { return chunk < chunks ? pairs[chunk * kQuad] : 0; };
-      };
-      const auto upper = pair_reader(row_in_block(2 * block));
-      const auto lower = pair_reader(row_in_block(2 * block + 1));
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        at(block, step) = {upper(2 * step), lower(2 * step), upper(2 * step + 1),
-                           lower(2 * step + 1)};
-      }
+    for (int step = 0; step < kSteps; ++step) {
+      at(step) = {upper(2 * step), lower(2 * step), upper(2 * step + 1), lower(2 * step + 1)};
     }
   }
 
-  __device__ __forceinline__ uint4& at(int block, int step) {
-    if constexpr (kQueryInRegisters) return registers_[block][step];
-    return shared_[(block * kSteps + step) * kThreads];
+  __device__ __forceinline__ uint4& at(int step) {
+    if constexpr (kQueryInRegisters) return registers_[step];
+    return shared_[step * kThreads];
   }
 
  private:
-  uint4 registers_[kRowBlocks][kQueryInRegisters ? kSteps : 1];
+  uint4 registers_[kQueryInRegisters ? kSteps : 1];
   uint4* shared_;
 };
 
 // The weights of 16 keys, rounded, as the left side of a product.
-__device__ __forceinline__ void pack_weights(uint32_t (&to)[4], Scores& weights, int block,
-                                             int step) {
+__device__ __forceinline__ void pack_weights(uint32_t (&to)[4], Scores& weights, int step) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float* pair = weights.blocks[block][2 * step + i / 2] + i % 2 * 2;
+    const float* pair = weights.blocks[2 * step + i / 2] + i % 2 * 2;
     to[i] = pack<Element>(pair[0], pair[1]);
   }
 }
@@ -70,7 +65,7 @@ __device__ __forceinline__ void multiply_keys(Scores& scores, Queries& queries, 
   ptx::wgmma_fence();
 #pragma unroll
   for (int step = 0; step < Queries::kSteps; ++step) {
-    const uint4 q = queries.at(0, step);
+    const uint4 q = queries.at(step);
     const uint32_t rows[4] = {q.x, q.y, q.z, q.w};
     const uint64_t columns = ptx::advance(keys, tile_offset(0, 2 * step));
     if (step == 0) {
@@ -92,7 +87,7 @@ __device__ __forceinline__ void multiply_values(Output& out, Scores& weights, ui
   uint32_t p[kTileKeys / kMma][4];
 #pragma unroll
   for (int step = 0; step < kTileKeys / kMma; ++step) {
-    pack_weights(p[step], weights, 0, step);
+    pack_weights(p[step], weights, step);
     ptx::pin(p[step]);
   }
   const uint64_t values = ptx::tile_descriptor(tile, kPanelBytes);
@@ -118,20 +113,15 @@ __device__ __forceinline__ void multiply_keys(Scores& scores, Queries& queries, 
   tile += warp_first_key() * kPanelRowBytes;
 #pragma unroll
   for (int step = 0; step < Queries::kSteps; ++step) {
-    uint4 q[kRowBlocks];
-#pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) q[block] = queries.at(block, step);
+    const uint4 q = queries.at(step);
+    const uint32_t rows[4] = {q.x, q.y, q.z, q.w};
     const uint32_t own = tile + tile_offset(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
 #pragma unroll
     for (int n = 0; n < kWarpKeys / kMma; ++n) {
       uint32_t k[4];
       ptx::load_matrices(k, own + n * kMma * kPanelRowBytes);
-#pragma unroll
-      for (int block = 0; block < kRowBlocks; ++block) {
-        const uint32_t rows[4] = {q[block].x, q[block].y, q[block].z, q[block].w};
-        ptx::mma_16x8x16<Element>(scores.blocks[block][2 * n], rows, k[0], k[1]);
-        ptx::mma_16x8x16<Element>(scores.blocks[block][2 * n + 1], rows, k[2], k[3]);
-      }
+      ptx::mma_16x8x16<Element>(scores.blocks[2 * n], rows, k[0], k[1]);
+      ptx::mma_16x8x16<Element>(scores.blocks[2 * n + 1], rows, k[2], k[3]);
     }
   }
 }
@@ -142,19 +132,15 @@ __device__ __forceinline__ void multiply_values(Output& out, Scores& weights, ui
   tile += warp_first_key() * kPanelRowBytes;
 #pragma unroll
   for (int step = 0; step < kWarpKeys / kMma; ++step) {
-    uint32_t p[kRowBlocks][4];
-#pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) pack_weights(p[block], weights, block, step);
+    uint32_t p[4];
+    pack_weights(p, weights, step);
 #pragma unroll
     for (int n = 0; n < kHeadDim / kMma; ++n) {
       uint32_t v[4];
       ptx::load_matrices_transposed(
           v, tile + tile_offset(lane % 16, 2 * n + lane / 16) + step * kMma * kPanelRowBytes);
-#pragma unroll
-      for (int block = 0; block < kRowBlocks; ++block) {
-        ptx::mma_16x8x16<Element>(out.blocks[block][2 * n], p[block], v[0], v[1]);
-        ptx::mma_16x8x16<Element>(out.blocks[block][2 * n + 1], p[block], v[2], v[3]);
-      }
+      ptx::mma_16x8x16<Element>(out.blocks[2 * n], p, v[0], v[1]);
+      ptx::mma_16x8x16<Element>(out.blocks[2 * n + 1], p, v[2], v[3]);
     }
   }
 }

@@ -34,19 +34,19 @@ struct RunningSoftmax {
 
   // Turns a tile's logits into weights, and rescales `out` to agree with them.
   __device__ __forceinline__ void update(Scores& logits, Output& out) {
-    float next[kLaneRows] = {}, shrink[kLaneRows];
-    logits.for_each([&](float x, int r, int c) { next[r] = fmaxf(c ? next[r] : largest[r], x); });
-    bool has_grown = false;
+    float next[kLaneRows] = {largest[0], largest[1]};
+    logits.for_each([&](float x, int r, int) { next[r] = fmaxf(next[r], x); });
+    // After the first tiles a maximum seldom grows.
+    if (__any_sync(kAllLanes, next[0] > largest[0] || next[1] > largest[1])) {
+      float shrink[kLaneRows];
 #pragma unroll
-    for (int r = 0; r < kLaneRows; ++r) {
-      next[r] = fmaxf(next[r], __shfl_xor_sync(kAllLanes, next[r], 1));
-      next[r] = fmaxf(next[r], __shfl_xor_sync(kAllLanes, next[r], 2));
-      has_grown |= next[r] > largest[r];
-      shrink[r] = weight_of(largest[r], offset_for(next[r]));
-      largest[r] = next[r];
-      sum[r] *= shrink[r];
-    }
-    if (__any_sync(kAllLanes, has_grown)) {
+      for (int r = 0; r < kLaneRows; ++r) {
+        next[r] = fmaxf(next[r], __shfl_xor_sync(kAllLanes, next[r], 1));
+        next[r] = fmaxf(next[r], __shfl_xor_sync(kAllLanes, next[r], 2));
+        shrink[r] = weight_of(largest[r], offset_for(next[r]));
+        largest[r] = next[r];
+        sum[r] *= shrink[r];
+      }
       out.for_each([&](float& element, int r, int) { element *= shrink[r]; });
     }
     logits.for_each([&](float& x, int r, int) {
@@ -73,24 +73,50 @@ struct Part {
     if (column == 0) *reinterpret_cast<float2*>(row + width) = {largest, sum};
   }
 
-  __device__ void merge(const Part& other) {
-    const float next = fmaxf(largest, other.largest), offset = offset_for(next);
-    const float mine = weight_of(largest, offset), theirs = weight_of(other.largest, offset);
-    const auto mix = [&](float x, float y) { return mine * x + theirs * y; };
-    out = {mix(out.x, other.out.x), mix(out.y, other.out.y), mix(out.z, other.out.z),
-           mix(out.w, other.out.w)};
-    sum = mix(sum, other.sum);
-    largest = next;
+  // Adds a part whose largest logit is no larger than this one's.
+  __device__ void add(const Part& part) {
+    const float weight = weight_of(part.largest, offset_for(largest));
+    out.x += weight * part.out.x, out.y += weight * part.out.y;
+    out.z += weight * part.out.z, out.w += weight * part.out.w;
+    sum += weight * part.sum;
+  }
+
+  template <int kCount>
+  __device__ static Part merged(const Part (&parts)[kCount]) {
+    if constexpr (kCount == 1) return parts[0];
+    Part total;
+#pragma unroll
+    for (const Part& part : parts) total.largest = fmaxf(total.largest, part.largest);
+#pragma unroll
+    for (const Part& part : parts) total.add(part);
+    return total;
+  }
+
+  // Among each `lanes` neighbours.
+  __device__ Part merged_across(int lanes) const {
+    Part total{.largest = largest};
+#pragma unroll 1
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      total.largest = fmaxf(total.largest, __shfl_xor_sync(kAllLanes, total.largest, distance));
+    }
+    total.add(*this);
+#pragma unroll 1
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      const auto gather = [&](float& x) { x += __shfl_xor_sync(kAllLanes, x, distance); };
+      gather(total.out.x), gather(total.out.y), gather(total.out.z), gather(total.out.w);
+      gather(total.sum);
+    }
+    return total;
   }
 
   // For the part that holds all of a row's keys. With none, the row is 0 and its lse is +inf.
-  __device__ void finish(const Arguments& a, int sequence, int head, int query, int column) const {
+  __device__ void finish(const Arguments& a, Row row, int column) const {
     const float inverse = sum == 0 ? 0 : __fdividef(1, sum);
-    *reinterpret_cast<uint2*>(a.out.at(sequence, head, query) + column) = {
+    *reinterpret_cast<uint2*>(a.out.at(row.sequence, row.head, row.query) + column) = {
         pack<Element>(out.x * inverse, out.y * inverse),
         pack<Element>(out.z * inverse, out.w * inverse)};
     if (a.lse && column == 0) {
-      a.lse[a.row_index(sequence, head, query)] = sum == 0 ? INFINITY : largest + __logf(sum);
+      a.lse[a.index_of(row)] = sum == 0 ? INFINITY : largest + __logf(sum);
     }
   }
 };

@@ -66,13 +66,13 @@ def _launch(variant: Variant, problem: Problem, run: Run, *arguments: Any) -> tu
     q, k_cache, v_cache, k, v = map(_by_head, arguments[:5])
     caches, neither = (k_cache, v_cache), (None, None)
     read, written = (caches, neither) if k is None else (neither, caches)
-    splits = min(call.num_splits, _MOST_SPLITS) or variants.splits_for(
-        variant, problem, card_of(out.device).sm_count
-    )
+    split = variants.split_for(variant, problem, card_of(out.device))
+    if call.num_splits:
+        split = split._replace(count=min(call.num_splits, _MOST_SPLITS), in_cluster=False)
     run(
         (q, *read, None, k, v, *map(_as_int32, arguments[5:9])),
-        (*written, out.transpose(1, 2), lse, workspace(out, problem, splits)),
-        (call.scale, call.left, call.right, False, call.softcap, call.common_length),
+        (*written, out.transpose(1, 2), lse, workspace(problem, split, out)),
+        (call.scale, call.left, call.right, False, call.softcap, call.common_length, split.count),
     )
     for cache, copy in zip(arguments[1:3], written, strict=True):
         if copy is not None and copy.data_ptr() != cache.data_ptr():

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.attention_decode.variants import splits_for
+from cuda_cookbook.ops.attention_decode.splitting import Split
+from cuda_cookbook.ops.attention_decode.variants import split_for
 from cuda_cookbook.runtime.kernel import card_of
 from cuda_cookbook.runtime.plans import Run
 
@@ -13,12 +14,12 @@ NO_LIMIT = -1
 _TAIL_FLOATS = 4  # a partial softmax's maximum and sum, padded to 16 bytes
 
 
-def workspace(query: Tensor, problem: Problem, splits: int) -> Tensor | None:
-    """Room for each row's partial softmaxes. Its shape tells the kernel how many to make."""
-    if splits == 1:
+def workspace(problem: Problem, split: Split, beside: Tensor) -> Tensor | None:
+    """Room for each row's partial softmaxes. Splits that get none merge in a cluster."""
+    if split.count == 1 or split.in_cluster:
         return None
     rows = problem.batch * problem.heads * problem.queries
-    return query.new_empty((rows, splits, problem.dim + _TAIL_FLOATS), dtype=torch.float32)
+    return beside.new_empty(rows * split.count * (problem.dim + _TAIL_FLOATS), dtype=torch.float32)
 
 
 def launch(
@@ -34,9 +35,9 @@ def launch(
     causal: bool,
 ) -> None:
     """SDPA's call, on [B, H, S, D] tensors whose rows are contiguous and start on 16 bytes."""
-    splits = splits_for(variant, problem, card_of(query.device).sm_count)
+    split = split_for(variant, problem, card_of(query.device))
     run(
         (query, key, value, mask, None, None, None, None, None, None),
-        (None, None, out, None, workspace(query, problem, splits)),
-        (scale, NO_LIMIT, 0 if causal else NO_LIMIT, True, 0.0, problem.keys),
+        (None, None, out, None, workspace(problem, split, out)),
+        (scale, NO_LIMIT, 0 if causal else NO_LIMIT, True, 0.0, problem.keys, split.count),
     )

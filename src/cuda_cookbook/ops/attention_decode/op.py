@@ -37,18 +37,8 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Tensor
     query, key, value, mask, scale, causal = given
     out = _allocate(query)
     mask = None if mask is None else mask.expand(*query.shape[:3], problem.keys)
-    launch(
-        variant,
-        problem,
-        run,
-        readable(query),
-        readable(key),
-        readable(value),
-        mask,
-        out,
-        scale,
-        causal,
-    )
+    inputs = readable(query), readable(key), readable(value), mask
+    launch(variant, problem, run, *inputs, out, scale, causal)
     return out
 
 

@@ -1,4 +1,4 @@
-"""`flash_attn_with_kvcache` in PyTorch. No step reads a length on the host, so it can be captured."""
+"""`flash_attn_with_kvcache` in PyTorch. The host reads no length, so a graph can capture it."""
 
 import math
 from typing import Any
