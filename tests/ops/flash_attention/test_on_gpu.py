@@ -164,6 +164,14 @@ def test_every_feature_at_once_survives(drawn, public, tool):
     assert_same(*results)
 
 
+@pytest.mark.parametrize("cap", [5.0, 50.0])
+def test_under_a_cap_the_log_sum_exp_is_good_to_a_hundred_thousandth_of_it(drawn, ours, cap):
+    tensors, options = drawn("cuda", **EVERYTHING | {"cap": cap, "scale": cap / 30, "after": 9})
+    del options["grad_lse"]
+    found, expected = (f(*tensors[:3], **options, return_lse=True)[1] for f in (ours, reference))
+    assert_close(found.double(), expected, atol=1e-5 * cap, rtol=0)
+
+
 def test_autocast_reaches_the_kernel_and_a_sink_gets_its_own_dtype_back(drawn, ours):
     (*heads, grad_out), options = drawn("cuda", **WINDOW, dtype="bf16", sinks=True)
     options["learnable_sink"] = options["learnable_sink"].bfloat16()

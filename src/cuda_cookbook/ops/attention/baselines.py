@@ -17,7 +17,7 @@ from cuda_cookbook.ops.baselines import through_autograd
 
 _REFUSAL = re.compile(
     "No available kernel|No viable backend|No (valid )?execution plans|Explicit attn_mask"
-    "|invalid dtype for bias|not correctly aligned"
+    "|invalid dtype for bias|not correctly aligned|Invalid backend"
 )
 
 

@@ -43,7 +43,8 @@ def _listed(name: str, heads: int, lengths: str, **features: Value) -> Case:
 
 _CAUSAL_BF16: Features = {"dtype": "bf16", "causal": True}
 _DOCUMENTS: Features = {"kv_heads": 8, "shortest": 64, "longest": 2048}
-_EVERYTHING: Features = {"dtype": "bf16", "cap": 5.0, "dropout": 0.2, "sinks": True}
+# But for the log-sum-exp: a cap's polynomial costs that a few of fp32's digits, so a test bounds it.
+EVERYTHING: Features = {"dtype": "bf16", "cap": 5.0, "dropout": 0.2, "sinks": True}
 
 CASES = (
     _case("packed", (1, 32, 16384, 128), ROWS, **_CAUSAL_BF16, **_DOCUMENTS),
@@ -68,7 +69,7 @@ CASES = (
     _listed("poisoned", 2, "100 50 333 1", before=3, after=5, poisoned=True, causal=True),
     edge("many-documents", (1, 2, 9000, 64), shortest=0, longest=12),
     edge("one-long-document", (1, 2, 3000, 64), shortest=3000, longest=3000, left=700, right=9),
-    edge("packed-d128", (1, 6, 2000, 128), **_CAUSAL_BF16, kv_heads=2, longest=700),
+    edge("packed-d128", (1, 6, 2001, 128), **_CAUSAL_BF16, kv_heads=2, shortest=1, longest=700),
     edge("packed-192", (1, 2, 1500, 192), **_CAUSAL_BF16, value_dim=128, longest=600),
     # A cap: far above the logits, among them, and far below them.
     edge("cap-mild", (2, 2, 333, 128), **_CAUSAL_BF16, cap=50.0),
@@ -81,7 +82,7 @@ CASES = (
     edge("lse", (2, 3, 400, 64), keys=130, causal=True, lse=True),
     edge("packed-lse", (1, 3, 900, 64), longest=400, after=7, lse=True),
     edge("dropout", (3, 4, 333, 128), keys=500, left=200, right=30, dropout=0.1),
-    edge("everything", (1, 4, 1500, 64), **_EVERYTHING, kv_heads=2, longest=500, left=99, lse=True),
+    edge("everything", (1, 4, 1500, 64), **EVERYTHING, kv_heads=2, longest=500, left=99),
     _case("small-window", (2, 4, 96, 64), "cpu", causal=True, left=20),
     _case("small-packed", (1, 4, 300, 64), "cpu", kv_heads=2, causal=True, longest=100),
 )
@@ -157,7 +158,7 @@ _COMBINATIONS: tuple[tuple[bool, Features], ...] = (
     (False, {"dim": 256, "dtype": "bf16", "cap": 3.0}),
     (False, {"dim": 64, "dtype": "bf16", "sinks": True}),
     (False, {"dim": 128, "dropout": 0.1}),
-    (True, {"dim": 64, **_EVERYTHING, "lse": True}),
+    (True, {"dim": 64, **EVERYTHING}),
 )
 
 

@@ -15,8 +15,10 @@ _ABSENT = dict.fromkeys(Call._fields[3:]) | _DEFAULTS | {"deterministic": False}
 
 
 def bind(variant: Variant) -> Implementation:
-    run = FLASH.bind(kernel_of(variant))
+    return with_keywords(FLASH.bind(kernel_of(variant)))
 
+
+def with_keywords(run: Implementation) -> Implementation:
     def attend(
         q: Tensor, k: Tensor, v: Tensor, max_seqlen: int = 0, return_lse: bool = False, **given: Any
     ) -> Any:

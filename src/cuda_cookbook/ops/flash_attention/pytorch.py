@@ -42,7 +42,8 @@ def _one_by_one(call: Call, query_offsets: Tensor, key_offsets: Tensor) -> Resul
     qs, ks, vs = parts(call.q, query_cuts), parts(call.k, key_cuts), parts(call.v, key_cuts)
     sequences = [call._replace(q=q, k=k, v=v) for q, k, v in zip(qs, ks, vs, strict=True)]
     for at in (0, -1):  # the rows before the first offset and after the last see nothing
-        sequences[at] = sequences[at]._replace(k=ks[at][:, :0], v=vs[at][:, :0], alibi_slopes=None)
+        k, v = ks[at][:, :0], vs[at][:, :0]
+        sequences[at] = sequences[at]._replace(k=k, v=v, learnable_sink=None, alibi_slopes=None)
     if call.alibi_slopes is not None and call.alibi_slopes.ndim == 2:
         for at, slopes in enumerate(call.alibi_slopes, 1):
             sequences[at] = sequences[at]._replace(alibi_slopes=slopes)
@@ -70,14 +71,8 @@ def _padded(call: Call, query_offsets: Tensor, key_offsets: Tensor) -> Results:
     is_nonsense = ~(q_fits & k_fits)
     out = pad(out.flatten(0, 1), (0, 0, 0, 0, 0, 1))[place].masked_fill(is_nonsense, math.nan)
     if call.return_lse:
-        unseen = attend_in_band(call._replace(**_one_blind_row(call), alibi_slopes=None))[1][0]
-        lse = torch.cat([lse.transpose(0, 1).flatten(1), unseen], 1)[:, place]
+        lse = pad(lse.transpose(0, 1).flatten(1), (0, 1), value=-math.inf)[:, place]
     return out, lse
-
-
-def _one_blind_row(call: Call) -> dict[str, Any]:
-    q = call.q.new_zeros(1, 1, *call.q.shape[1:])
-    return {"q": q, "k": call.k[None, :0], "v": call.v[None, :0]}
 
 
 def _spread(rows: Tensor, offsets: Tensor, longest: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -124,7 +124,7 @@ def _formula(
     return_lse: bool,
 ) -> Tensor | tuple[Tensor, Tensor]:
     out = q.new_zeros((*q.shape[:-1], v.size(-1)), dtype=stored)
-    lse = q.new_empty(by_heads(q).shape[:3], dtype=working)
+    lse = q.new_full(by_heads(q).shape[:3], -math.inf, dtype=working)
     for piece in pieces(working, q, k, v, options):
         by_heads(out)[:, :, piece.rows] = (piece.weights * piece.kept).to(stored).to(
             working
@@ -146,10 +146,7 @@ def pieces(
     cuts = [[0, q.size(2)], [0, k.size(2)]]
     if options.cu_seqlens_q is not None and options.cu_seqlens_k is not None:
         cuts = [options.cu_seqlens_q.tolist(), options.cu_seqlens_k.tolist()]
-    # The rows before the first offset, and after the last, are sequences with no keys.
-    query_spans = pairwise([0, *cuts[0], q.size(2)])
-    key_spans = [(0, 0), *pairwise(cuts[1]), (0, 0)]
-    for number, (query_span, key_span) in enumerate(zip(query_spans, key_spans, strict=True), -1):
+    for number, (query_span, key_span) in enumerate(zip(*map(pairwise, cuts), strict=True)):
         queries, keys = query_span[1] - query_span[0], key_span[1] - key_span[0]
         step = max(1, _CHUNK_SCORES // (batch * heads * max(1, keys)))
         for top in range(0, queries, step):

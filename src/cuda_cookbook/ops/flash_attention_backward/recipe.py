@@ -21,6 +21,7 @@ _EDGES = (
     cases.edge("unseen-keys", (2, 4, 130, 64), keys=900, left=100, causal=True),
     cases.edge("one-group", (1, 7, 1500, 64), kv_heads=1, longest=600, causal=True),
     cases.edge("gradient-of-a-sum", (1, 4, 700, 64), longest=300, broadcast_gradient=True),
+    cases.edge("through-lse", (1, 4, 900, 64), **cases.EVERYTHING, longest=300, after=9, lse=True),
 )
 
 
