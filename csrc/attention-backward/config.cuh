@@ -7,6 +7,9 @@
 #include "common/ptx/roles.cuh"
 #include "common/tensor_map.cuh"
 
+#ifndef UNORDERED_DQ
+#define UNORDERED_DQ 0
+#endif
 #ifndef STAGED_BIAS
 #define STAGED_BIAS 0
 #endif
@@ -30,8 +33,9 @@ struct Config {
 
   // The first key tile to reach a piece of dQ stores it and the last one rounds it, so that no
   // other kernel has to clear or convert the sums. That makes key tiles wait for each other, which
-  // costs nothing only if they pass a query tile at about the same time. Under a mask they may not.
-  static constexpr bool kFusedDq = FUSED_DQ && !kHasTileMap;
+  // costs nothing only if they pass a query tile at about the same time. Under a long mask they may
+  // not.
+  static constexpr bool kFusedDq = FUSED_DQ && !UNORDERED_DQ;
   // The second warpgroup starts each step after the first, so their exponentials do not coincide.
   static constexpr bool kStagger = STAGGER && !kHoldsBias;
   // A finished sum is dropped from L2, which would otherwise write it back to DRAM.
@@ -45,11 +49,14 @@ struct Config {
   // Each dQ is computed in the following step, so that no consumer waits for the other's dS. That
   // takes 32 registers, which beside a tile of 128 queries leaves none for these features.
   static constexpr bool kIsCrowded =
-      kHeadDim == 64 && (kHasTileMap || kHasBias || Features::kDropout || Features::kCap);
+      kHeadDim == 64 &&
+      (kHasTileMap || kHasBias || Features::kDropout || (Features::kCap && !Features::kWindow));
   static constexpr bool kLateDq = LATE_DQ && !kHoldsBias && !kIsCrowded;
   // These would spill even so, unless each row term is read only when its turn comes.
   static constexpr bool kLateTerms =
-      kStagesBias || (kIsCrowded && Features::kCap && !Features::kDropout);
+      kStagesBias || (kHeadDim == 64 && Features::kCap && !Features::kDropout);
+  // Or unless dP, whose registers they borrow, starts only after the exponentials.
+  static constexpr bool kLateDp = kHoldsBias || (kIsCrowded && kStagesBias && Features::kDropout);
 };
 
 using Element = Config::Element;

@@ -105,14 +105,12 @@ struct Consumer {
       send_dq(dq, item, previous);
       if constexpr (kEarlyTerms) spread(ds, terms.minus_delta), ptx::pin(ds);
     }
-    if constexpr (!Config::kHoldsBias) start_dp();
+    if constexpr (!Config::kLateDp) start_dp();
     if (kStagger && index == 0) ptx::named_barrier_arrive(kStaggerBarrier, kBoth);
 
     const auto exponentiate = [&] {
       if constexpr (Config::kHoldsBias) {
         exponentiate_exactly(p, terms, problem.scale, [&](int i) { return bias[i]; });
-        ptx::pin(p);
-        start_dp();  // only now, since it takes the bias's registers
       } else if constexpr (Config::kLateTerms) {
         const float scale = Config::kStagesBias ? 1 : problem.scale;
         exponentiate_exactly(p, terms, scale, [](int) { return -0.f; });  // -0 adds nothing
@@ -120,10 +118,11 @@ struct Consumer {
         if constexpr (!kEarlyTerms) exponents.load(terms);
         exponents.apply(p, terms, problem.scale);
       }
+      if constexpr (Config::kLateDp) ptx::pin(p), start_dp();
       visibility.hide(p, step);
       mark_dropped(p, problem, terms, step, first_key);
     };
-    ptx::wgmma_wait<Config::kHoldsBias ? 0 : 1>();
+    ptx::wgmma_wait<Config::kLateDp ? 0 : 1>();
     ptx::pin(p);
     if constexpr (Config::kStagesBias) staged_bias(item).add_to(p);
     if constexpr (Features::kCap) {
@@ -155,12 +154,13 @@ struct Consumer {
     round_scores(rounded_ds, ds);
 
     start_key_gradient(dv, rounded_p, shared.grad_out[slot]);
-    share_ds(problem, item, step, shared.ds, shared.ds_barriers, ds_parity, index, rounded_ds);
+    share_ds(shared.ds, shared.ds_barriers, ds_parity, index, rounded_ds);
     start_key_gradient(dk, rounded_ds, shared.q[slot]);
     if (Config::kStagesBias && ++steps_done < item.steps)
       staged_bias(item).fetch(problem.after(item, step));
     float dq[kSquareShare];
     if constexpr (!kLateDq) start_dq(dq);
+    store_mask_gradient(problem, item, step, shared.ds, index);
     ptx::wgmma_wait<kLateDq ? 0 : 1>();
     arrive_as_warp(queries.empty(slot));
     queries.advance();
@@ -214,7 +214,6 @@ struct Consumer {
       if (item.steps < 0) break;
       take_item(item);
     }
-    if constexpr (Config::kMaskGradient) ptx::wait_for_store_reads<0>();
   }
 };
 

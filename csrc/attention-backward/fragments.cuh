@@ -53,12 +53,10 @@ __device__ __forceinline__ void store_square(uint32_t square, const float* value
   }
 }
 
-// Gives the other consumer this one's rows of dS. They are also the gradient of an additive mask.
-__device__ __forceinline__ void share_ds(const Problem& problem, const Item& item, const Step& step,
-                                         ScoreTile& tile, ScoreBarriers& barriers, uint32_t parity,
+// Gives the other consumer this one's rows of dS.
+__device__ __forceinline__ void share_ds(ScoreTile& tile, ScoreBarriers& barriers, uint32_t parity,
                                          int consumer, const Slice (&ds)[kSlices]) {
   barriers.read.wait(parity ^ 1);
-  if constexpr (Config::kMaskGradient) ptx::wait_for_store_reads<0>(), __syncwarp();
 #pragma unroll
   for (int i = 0; i < kSlices; ++i) {
     store_slice(tile.address(consumer * kPanel, i / kSlicesPerPanel * kPanel), i % kSlicesPerPanel,
@@ -66,16 +64,6 @@ __device__ __forceinline__ void share_ds(const Problem& problem, const Item& ite
   }
   ptx::fence_async_proxy();
   arrive_as_warp(barriers.written.address());
-  if (Config::kMaskGradient && ptx::elect_one()) {
-    const int row = consumer * kPanel + thread_in_group() / 32 * kMmaDepth;
-#pragma unroll
-    for (int column = 0; column < kQueryTile; column += kPanel) {
-      ptx::tma_store(problem.mask_gradient, tile.address(row, column),
-                     step.place * kQueryTile + column, item.key_tile * kKeyTile + row, step.head,
-                     item.batch);
-    }
-    ptx::commit_stores();
-  }
 }
 
 // Sums of dQ stay in register order, which no other code has to understand. A warp's vectors cover

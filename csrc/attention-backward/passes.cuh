@@ -17,7 +17,7 @@ struct Inputs {
 };
 struct Outputs {
   Tensor dq, dk, dv;
-  Tensor mask_gradient;  // transposed, with a row for each key
+  Tensor mask_gradient;  // its rows padded to 16 bytes
   Tensor sink_terms, workspace;
   Tensor dk_shares, dv_shares;  // with several heads for each of k's
 };
@@ -120,8 +120,7 @@ class Passes {
     };
     require(problem.group == 1 || problem.mask.head_bytes == 0 || kHasBias,
             "the heads of an item must share their boolean mask");
-    if constexpr (Config::kMaskGradient)
-      problem.mask_gradient = tile_map(out_.mask_gradient, kMmaDepth);
+    if constexpr (Config::kMaskGradient) problem.mask_gradient = Rows(out_.mask_gradient);
     if constexpr (Features::kCap) problem.cap = Cap::of(scalars.cap, scalars.scale);
     if constexpr (Features::kDropout) problem.dropout = Dropout::of(in_.seed, scalars.dropout_rate);
   }

@@ -38,6 +38,17 @@ __device__ __forceinline__ TileKinds step_kinds(const TileMap& map, int slice, i
   return {(kinds.shown | kinds.shown >> 1) & kEvenBits, kinds.full & kinds.full >> 1 & kEvenBits};
 }
 
+__device__ __forceinline__ bool is_unvisited(const Problem& problem, int batch, int head,
+                                             const Sequence& sequence, int query_tile) {
+  if constexpr (!kHasTileMap)
+    return Features::kWindow && Problem::key_tiles_of(sequence, query_tile).size() == 0;
+  const TileMap& map = problem.tile_map;
+  uint32_t shown = 0;
+  for (int word = 0; word < map.words; ++word)
+    shown |= step_kinds(map, map.slice(batch, head), query_tile, word).shown;
+  return shown == 0;
+}
+
 // One warp for each key tile of each slice of the mask.
 template <class Lazy>
 __global__ void __launch_bounds__(32) list_visits(const __grid_constant__ Problem problem) {
@@ -57,11 +68,15 @@ __global__ void __launch_bounds__(32) list_visits(const __grid_constant__ Proble
     const uint32_t visited = __ballot_sync(~0u, kinds.shown & own_bit);
     if (kinds.shown & own_bit) {
       unsigned rank = __popc(kinds.shown & (own_bit - 1));
-      // Only deterministic mode orders the additions.
-      for (int lower = 0; problem.deterministic && lower < word; ++lower) {
-        rank += __popc(step_kinds(map, slice, query_tile, lower).shown);
+      bool is_last = kinds.shown < 2 * uint64_t{own_bit};
+      // Otherwise the parts of dQ come in any order, and nobody asks.
+      for (int other = 0; (Config::kFusedDq || problem.deterministic) && other < map.words;
+           ++other) {
+        const uint32_t shown = step_kinds(map, slice, query_tile, other).shown;
+        if (other < word) rank += __popc(shown);
+        if (other > word) is_last &= shown == 0;
       }
-      visits[count + __popc(visited & ((1u << threadIdx.x) - 1))] = {query_tile, rank,
+      visits[count + __popc(visited & ((1u << threadIdx.x) - 1))] = {query_tile, rank, is_last,
                                                                      (kinds.full & own_bit) != 0};
     }
     count += __popc(visited);

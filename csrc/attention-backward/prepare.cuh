@@ -2,7 +2,7 @@
 // statistics into the terms that each row needs.
 #pragma once
 
-#include "attention-backward/problem.cuh"
+#include "attention-backward/planning.cuh"
 #include "common/dot.cuh"
 #include "common/ptx/exp2.cuh"
 
@@ -13,23 +13,6 @@ constexpr int kVector = sizeof(uint4) / sizeof(Element);
 
 // Up to here, folding a row's maximum into one exponent costs P a relative error of 2e-5 at most.
 constexpr float kLargestFoldedPeak = 128;
-
-// A [batch, head, row, column] tensor that is reached without the copy engine.
-struct Rows {
-  Element* data;
-  int64_t stride[3];
-  int columns;
-
-  explicit Rows(const Tensor& tensor)
-      : data(tensor.as<Element>()),
-        stride{tensor.stride[0], tensor.stride[1], tensor.stride[2]},
-        columns(tensor.size[3]) {}
-
-  __device__ uint4* vector(int batch, int head, int row, int column) const {
-    const int64_t row_start = batch * stride[0] + head * stride[1] + row * stride[2];
-    return reinterpret_cast<uint4*>(data + row_start + column);
-  }
-};
 
 // A query tile, found from its number among all of them. It may lie past its sequence's end.
 struct NumberedTile {
@@ -139,8 +122,7 @@ __global__ void __launch_bounds__(kPrepareThreads)
   if constexpr (!Config::kFusedDq) {
     auto* sums = reinterpret_cast<float4*>(problem.dq_sum(number * kPieces));
     for (int i = threadIdx.x; i < kPieces * kPieceFloats / 4; i += kPrepareThreads) sums[i] = {};
-  } else if (Features::kWindow &&
-             Problem::key_tiles_of(tile.sequence, tile.query_tile).size() == 0) {
+  } else if (is_unvisited(problem, tile.batch, tile.head, tile.sequence, tile.query_tile)) {
     // No item comes to this tile, so none would write its dQ.
     for (int own = row; own < min(kQueryTile, tile.rows()) && column < given.dq.columns;
          own += kRowsPerPass) {

@@ -10,6 +10,24 @@
 
 namespace cookbook::attention_backward {
 
+// A [batch, head, row, column] tensor that is reached without the copy engine.
+struct Rows {
+  Element* data;
+  int64_t stride[3];
+  int columns;
+
+  Rows() = default;
+  explicit Rows(const Tensor& tensor)
+      : data(tensor.as<Element>()),
+        stride{tensor.stride[0], tensor.stride[1], tensor.stride[2]},
+        columns(tensor.size[3]) {}
+
+  __device__ uint4* vector(int batch, int head, int row, int column) const {
+    const int64_t row_start = batch * stride[0] + head * stride[1] + row * stride[2];
+    return reinterpret_cast<uint4*>(data + row_start + column);
+  }
+};
+
 // What the main kernel needs to know of each query in a tile. With z the scaled and masked score,
 // P = exp2((z - peak) log2(e) - offset).
 struct alignas(16) RowTerms {
@@ -36,7 +54,8 @@ struct alignas(16) Item {
 // Under a tile map, a query tile that a key tile has something to do with.
 struct alignas(8) Visit {
   int query_tile;
-  unsigned rank : 31;  // how many lower key tiles visit it too
+  unsigned rank : 30;    // how many lower key tiles visit it too
+  unsigned is_last : 1;  // no higher one does
   unsigned is_full : 1;
 };
 
@@ -48,7 +67,7 @@ struct Step {
 };
 
 struct Problem {
-  CUtensorMap q, k, v, grad_out, dq, dk, dv, mask_gradient;
+  CUtensorMap q, k, v, grad_out, dq, dk, dv;
   Mask mask;
   Sequence whole;       // every sequence, unless they are packed
   RowTerms* row_terms;  // one for each query tile
@@ -67,6 +86,7 @@ struct Problem {
   bool deterministic;
 
   // Each of these is set only where its feature is compiled in.
+  Rows mask_gradient;
   TileMap tile_map;
   Visit* visits;      // room for `query_tiles` for each key tile of each slice
   int* visit_counts;  // for each key tile of each slice
@@ -160,12 +180,12 @@ struct Problem {
     return item.key_tile - sequence_of(item).first_key(step.place * kQueryTile) / kKeyTile;
   }
 
-  // Whether no higher key tile does. Under a tile map nobody needs to know.
+  // Whether no higher key tile does.
   __device__ bool is_last(const Item& item, const Step& step) const {
+    if constexpr (kHasTileMap) return Config::kFusedDq && visits[step.place].is_last;
     const Sequence& sequence = sequence_of(item);
     const int end_query = min((step.place + 1) * kQueryTile, sequence.queries);
-    return !kHasTileMap &&
-           sequence.end_key(end_query, sequence.keys) <= (item.key_tile + 1) * kKeyTile;
+    return sequence.end_key(end_query, sequence.keys) <= (item.key_tile + 1) * kKeyTile;
   }
 
   // Whether this item is the one that completes the step's dQ and writes the result.

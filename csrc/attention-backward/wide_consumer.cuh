@@ -197,7 +197,8 @@ struct WideConsumer {
       Slice rounded_ds[kSlices];
       round_scores(rounded_ds, ds);
       start_key_gradient(dk, rounded_ds, shared.q[queries.slot()]);
-      share_ds(problem, item, step, shared.ds(), shared.ds_barriers, ds_parity, index, rounded_ds);
+      share_ds(shared.ds(), shared.ds_barriers, ds_parity, index, rounded_ds);
+      store_mask_gradient(problem, item, step, shared.ds(), index);
       make_dq(step);
       ptx::pin(dk);
     }

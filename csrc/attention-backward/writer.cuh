@@ -55,7 +55,7 @@ struct Writer {
     }
     shared.parcel_packed[turn.slot()].wait(turn.parity());
     problem.query_side(problem.dq, item, step.head)
-        .store(parcel.square(0), step.place * kQueryTile + piece_row(consumer),
+        .store(parcel.square(0), problem.query_tile(step) * kQueryTile + piece_row(consumer),
                piece_column(consumer));
   }
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "attention/hopper/arguments.cuh"
-#include "common/ptx/async_copy.cuh"
+#include "attention/mask_copy.cuh"
 #include "common/ptx/shared.cuh"
 
 namespace cookbook::hopper {
@@ -71,8 +71,8 @@ class WarpBias {
 #pragma unroll
     for (int first = 0; first < kWarpRows; first += 32 / kPieces) {
       const int row = first + lane() / kPieces;
-      ptx::copy_16_bytes_async(ptx::shared_address(stage_) + staged_offset<Entry>(row, piece),
-                               column + query(row) * mask_.query_bytes, true);
+      copy_mask_piece(mask_, ptx::shared_address(stage_) + staged_offset<Entry>(row, piece),
+                      column + query(row) * mask_.query_bytes, first_row_ + row < mask_.queries);
     }
     ptx::commit_copies();
   }

@@ -35,5 +35,5 @@ def _splitting_keys_pays(problem: Problem) -> bool:
     )
     memory_us = batch * kv_heads * keys * dim * 4 / 2.6e6
     # Flash's backward pass is the slower one, by this much.
-    backward_us = problem.training * (arithmetic_us + batch * heads * keys * 4e-4)
+    backward_us = problem.training * (arithmetic_us + batch * heads * keys * 4e-4 + queries * 0.015)
     return 10 + max(arithmetic_us, memory_us) + backward_us < 1 + 0.009 * keys

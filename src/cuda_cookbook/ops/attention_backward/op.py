@@ -64,9 +64,12 @@ def _allocate(*given: Any) -> Gradients:
     """dQ, dK and dV; then, if they are wanted, the mask's gradient and each row's for its sink."""
     stats, query, key, value = given[2:6]
     batch, heads, queries, _ = query.shape
-    keys, padded = key.size(2), (queries + _ROW_ALIGNMENT - 1) // _ROW_ALIGNMENT * _ROW_ALIGNMENT
-    # The kernel holds dS with a row for each key.
-    layout = ((batch, heads, queries, keys), (heads * keys * padded, keys * padded, 1, padded))
+    keys = key.size(2)
+    padded = (keys + _ROW_ALIGNMENT - 1) // _ROW_ALIGNMENT * _ROW_ALIGNMENT
+    layout = (
+        (batch, heads, queries, keys),
+        (heads * queries * padded, queries * padded, padded, 1),
+    )
     of_mask = query.new_empty_strided(*layout) if given[-1] else query.new_empty(0)
     of_sinks = stats.new_empty((0,) if given[8] is None else (batch, heads, queries))
     return empty_like(query), empty_like(key), empty_like(value), of_mask, of_sinks
@@ -100,7 +103,7 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Gradie
     grad_out, out, query, key, value = map(readable, (grad_out, out, query, key, value))
     small = (x if x is None else x.contiguous() for x in (grad_lse, *tensors))
     optional = (
-        of_mask.mT if problem.mask_gradient else None,
+        of_mask if problem.mask_gradient else None,
         of_sinks if of_sinks.numel() else None,
     )
     deterministic = options.deterministic or torch.are_deterministic_algorithms_enabled()

@@ -72,7 +72,7 @@ def _steps_to_finish(
     if problem.heads // heads * problem.head_dim <= _COLUMNS_IN_L2:
         return steps
     # Under a band every item is that far from its neighbour. Under a diagonal only some are.
-    is_long = not problem.packed and problem.queries > 2048
+    is_long = not problem.packed and problem.queries > 1024
     return steps * (
         1.6 if is_band or problem.has_tile_map else 1.15 if is_uneven and is_long else 1
     )

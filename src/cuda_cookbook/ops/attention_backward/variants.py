@@ -61,6 +61,10 @@ WIDE = Variant(
 VARIANTS = (_THREE_PASSES, _FUSED_DQ, _DISCARDED_SUMS, _LATE_DQ, _STAGGERED, SHIPPED, WIDE)
 
 
+# Under a mask, key tiles that wait for each other can lose no more than a few steps up to here.
+_MOST_KEYS_IN_STEP = 1024
+
+
 def choose(problem: Problem, card: Card) -> Variant:
     return WIDE if problem.is_wide else SHIPPED
 
@@ -77,6 +81,8 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     if problem.is_wide:
         is_light = not (problem.capped or problem.dropout or problem.mask or problem.windowed)
         return config | {"one_pass": int(problem.value_head_dim == 128 and is_light)}
+    if problem.has_tile_map and problem.keys > _MOST_KEYS_IN_STEP:
+        config["unordered_dq"] = 1
     if problem.is_additive and problem.mask_is_aligned:
         config["staged_bias"] = 1
     is_standard = problem.element == "fp16" and not problem.mask and not problem.switches()
