@@ -31,9 +31,10 @@ struct StagedBias {
     const int thread = fresh_thread(), lane = thread % 32, piece = lane % 2;
     const int key = first_key + thread / 32 * 16 + piece * 8;
     const int query = step.place * kQueryTile + lane / 2;
-    const int rows = key < mask.keys ? mask.queries - query : 0;
+    const int rows = key < mask.keys && step.place >= 0 ? mask.queries - query : 0;
     const char* from =
         mask.of_head(item.batch, step.head) + query * mask.query_bytes + key * sizeof(Element);
+    ptx::wait_for_copies<0>();
     __syncwarp();
 #pragma unroll
     for (int row = 0; row < kQueryTile; row += 16, from += 16 * mask.query_bytes) {

@@ -21,7 +21,6 @@ struct Consumer {
   KeyRing keys = shared.key_ring();
   QueryRing queries = shared.query_ring();
   uint32_t ds_parity = 0;
-  int steps_done;  // of this item, for a staged bias
 
   __device__ StagedBias staged_bias(const Item& item) const {
     const int warp = index * kWarpsPerGroup + thread_in_group() / 32;
@@ -156,8 +155,8 @@ struct Consumer {
     start_key_gradient(dv, rounded_p, shared.grad_out[slot]);
     share_ds(shared.ds, shared.ds_barriers, ds_parity, index, rounded_ds);
     start_key_gradient(dk, rounded_ds, shared.q[slot]);
-    if (Config::kStagesBias && ++steps_done < item.steps)
-      staged_bias(item).fetch(problem.after(item, step));
+    // After the last step this fetches for nobody, or nothing.
+    if constexpr (Config::kStagesBias) staged_bias(item).fetch(problem.after(item, step));
     float dq[kSquareShare];
     if constexpr (!kLateDq) start_dq(dq);
     store_mask_gradient(problem, item, step, shared.ds, index);
@@ -175,7 +174,7 @@ struct Consumer {
   __device__ __forceinline__ void take_steps(KeyGradient& dk, KeyGradient& dv, const Item& item) {
     Step step = problem.step(item, 0);
     Visibility visibility(problem, item, item.key_tile * kKeyTile + index * kPanel);
-    if constexpr (Config::kStagesBias) staged_bias(item).fetch(step), steps_done = 0;
+    if constexpr (Config::kStagesBias) staged_bias(item).fetch(step);
     keys.wait_until_full();
     if constexpr (kLateDq) take_step<false>(dk, dv, item, step, step, visibility);
 #pragma unroll 1
