@@ -1,8 +1,18 @@
 // The switches of the tiled kernel. Each rung of the ladder changes one of them.
 #pragma once
 
+// clang-format off
+#ifndef COMPLETE
+#define COMPLETE 0
+#endif
+#ifndef CAP_OR_DROPOUT
+#define CAP_OR_DROPOUT 0
+#endif
+// clang-format on
+
 #include "attention/arguments.cuh"
 #include "attention/arithmetic.cuh"
+#include "attention/features.cuh"
 
 namespace cookbook::attention {
 
@@ -10,8 +20,15 @@ enum class Layout { plain, padded, swizzled };
 
 struct Config {
   static constexpr int kHeadDim = HEAD_DIM;
-  // Wide heads and masks need registers that the switches below would otherwise spend.
-  static constexpr bool kRoomy = kHeadDim == 64 && Mask::kKind == MaskKind::kNone;
+
+  // What the shipped kernel does beyond the lesson; in the rungs it all compiles to nothing. Each
+  // of these covers several features, which it tells apart at run time, so that builds are few.
+  static constexpr bool kComplete = COMPLETE;  // row statistics, and values of their own width
+  static constexpr bool kBanded = Features::kWindow;  // a window, packed sequences and sinks
+  static constexpr bool kCapOrDropout = CAP_OR_DROPOUT;
+
+  // Wide heads, masks and features need registers that the switches below would otherwise spend.
+  static constexpr bool kRoomy = kHeadDim == 64 && Mask::kKind == MaskKind::kNone && !kBanded;
 
   static constexpr int kWarps = WARPS;
 
@@ -46,7 +63,8 @@ struct Config {
 
   // Blocks of 16 query rows for each warp. With two, every fragment of K and V feeds two products,
   // which halves the traffic from shared memory and doubles the accumulators.
-  static constexpr int kRowBlocks = Mask::kKind == MaskKind::kGeneral ? 1 : ROW_BLOCKS;
+  static constexpr int kRowBlocks =
+      Mask::kKind == MaskKind::kGeneral || (kCapOrDropout && kHeadDim > 64) ? 1 : ROW_BLOCKS;
 
   // Q is the same for every tile, so its fragments can stay in registers.
   static constexpr bool kQueryInRegisters = QUERY_IN_REGISTERS && kRoomy;
@@ -64,6 +82,8 @@ struct Config {
   static constexpr int kRows = kWarps * kWarpRows;
   static constexpr int kStages = kAsyncCopy ? 2 : 1;
 };
+
+static_assert(Config::kBanded || !Config::kCapOrDropout);
 
 // The argument of `#pragma unroll` for the loops that kUnroll governs.
 constexpr int kUnrollFactor = Config::kUnroll ? 64 : 1;

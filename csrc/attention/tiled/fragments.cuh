@@ -19,6 +19,7 @@ struct Fragments {
   float blocks[Config::kRowBlocks][kColumns / 8][4] = {};
 
   __device__ float& at(int r, int c) { return blocks[r / 2][c / 2][r % 2 * 2 + c % 2]; }
+  __device__ auto& all() { return reinterpret_cast<float (&)[kLaneRows * kLaneColumns]>(blocks); }
 
   // Where the lane's rows and columns lie among the warp's.
   __device__ static int row(int r) { return r * 8 + lane_index() / kQuad; }

@@ -3,9 +3,8 @@
 // `Products` supplies Q Kᵀ and P V.
 #pragma once
 
+#include "attention/tiled/epilogue.cuh"
 #include "attention/tiled/masking.cuh"
-#include "attention/tiled/softmax.cuh"
-#include "attention/tiled/tile.cuh"
 
 namespace cookbook::attention {
 
@@ -14,45 +13,23 @@ constexpr int kSharedRows = Config::kRows + Config::kStages * 2 * Config::kKeys;
 constexpr int kSharedBytes = kSharedRows * Tile::kPitch * sizeof(uint4);
 static_assert(kSharedBytes <= 99 * 1024, "an L4 gives a block at most 99 KB");
 
-// Normalises a warp's rows and writes them out. They pass through `staging`, so that each lane
-// stores 16 bytes at a time in place of 4.
-__device__ __forceinline__ void store_rows(const Arguments& a, Element* first_row, int rows,
-                                           Output& out, RowSums& sums, Tile staging) {
-  __syncwarp();
+// Zeroes the weights that dropout takes, once they are summed. The output is rescaled at the end.
+__device__ __forceinline__ void drop(Scores& weights, const Dropout& dropout,
+                                     Dropout::Stream stream, int first_query, int first_key) {
 #pragma unroll
-  for (int r = 0; r < kLaneRows; ++r) {
-    const float sum = Config::kTensorSums ? sums.at(r, 0) : sum_across<kQuad>(sums.at(r, 0));
-    const float inverse = sum == 0 ? 0 : __fdividef(1, sum);  // 0: nothing to attend to
-#pragma unroll
-    for (int c = 0; c < Output::kLaneColumns; c += 2) {
-      staging.pair(Output::row(r), Output::column(c)) =
-          pack<Element>(out.at(r, c) * inverse, out.at(r, c + 1) * inverse);
-    }
-  }
-  __syncwarp();
-
-  constexpr int kRowsPerPass = kWarp / kChunksPerRow;
-  const int row = lane_index() / kChunksPerRow, chunk = lane_index() % kChunksPerRow;
-  const int rows_left = chunk * kChunkElements < a.dim ? rows - row : 0;
-  Element* to = first_row + row * a.out.row_stride + chunk * kChunkElements;
-#pragma unroll
-  for (int pass = 0; pass < Config::kWarpRows; pass += kRowsPerPass) {
-    const uint4 elements = staging.at(pass + row, chunk);
-    if (pass < rows_left) *reinterpret_cast<uint4*>(to) = elements;
-    to += kRowsPerPass * a.out.row_stride;
+  for (int block = 0; block < Config::kRowBlocks; ++block) {
+    dropout.draw<true, Config::kKeys / 2>(stream, first_query + Scores::row(2 * block),
+                                          first_key + Scores::column(0), [&](int i, bool is_kept) {
+                                            if (!is_kept) weights.blocks[block][i / 4][i % 4] = 0;
+                                          });
   }
 }
 
 template <class Products>
 __global__ void __launch_bounds__(Config::kThreads, Config::kMinBlocks)
-    tiled_attention(const __grid_constant__ Arguments a) {
-  // A head's blocks are neighbours, so they share its keys in L2. Its last rows go first, because
-  // under a causal mask they take longest.
-  const unsigned blocks_per_head = ceil_div(a.queries, Config::kRows);
-  const int first_query = (blocks_per_head - 1 - blockIdx.x % blocks_per_head) * Config::kRows;
-  const int head = blockIdx.x / blocks_per_head % a.heads;
-  const int batch = blockIdx.x / blocks_per_head / a.heads;
-  const int keys = a.mask.end_key(first_query + Config::kRows, a.keys);
+    tiled_attention(const __grid_constant__ Arguments a, const __grid_constant__ Extras extras) {
+  if (!Job::exists(a, extras)) return;
+  const Job job(a, extras);
   // The shuffle tells the compiler that branches on this value never split a warp.
   const int warp_row = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0) * Config::kWarpRows;
 
@@ -66,8 +43,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinBlocks)
     return key_tile(first_key).from_row(Config::kKeys);
   };
 
-  const Loader key_loader(a.k, batch, head / a.group, keys, a.dim);
-  const Loader value_loader(a.v, batch, head / a.group, keys, a.dim);
+  const Span key_rows{job.sequence.key_start, job.sequence.key_start + job.keys.end};
+  const int value_dim = Config::kComplete ? extras.value_dim : a.dim;
+  const Loader key_loader(a.k, job.batch, job.head / a.group, key_rows, a.dim);
+  const Loader value_loader(a.v, job.batch, job.head / a.group, key_rows, value_dim);
   const auto fetch = [&](int first_key) {
     key_loader.copy<Config::kKeys>(key_tile(first_key), first_key);
     value_loader.copy<Config::kKeys>(value_tile(first_key), first_key);
@@ -81,33 +60,41 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinBlocks)
     __syncthreads();
   };
 
-  Loader(a.q, batch, head, a.queries, a.dim).copy<Config::kRows>(queries, first_query);
-  fetch(0);
+  Loader(a.q, job.batch, job.head, job.sequence.query_rows(), a.dim)
+      .copy<Config::kRows>(queries, job.first_query);
+  fetch(job.keys.begin);
   wait_for_block();
 
   const Products products(queries.from_row(warp_row));
-  Masking masking(a, batch, head, first_query + warp_row);
+  const int warp_query = job.first_query + warp_row;
+  Masking masking(a, job, warp_query);
   OnlineSoftmax softmax(masking.remaining_scale());
   Output out;
   RowSums sums;
+  const bool drops = Config::kCapOrDropout && extras.has_dropout;
+  const Dropout::Stream stream =
+      drops ? extras.dropout.stream(unsigned(job.sequence_index) * a.heads + job.head)
+            : Dropout::Stream{};
 
 #pragma unroll 1
-  for (int first_key = 0;; first_key += Config::kKeys) {
+  for (int first_key = job.keys.begin;; first_key += Config::kKeys) {
     const int next_key = first_key + Config::kKeys;
-    if (Config::kAsyncCopy && next_key < keys) fetch(next_key);
+    if (Config::kAsyncCopy && next_key < job.keys.end) fetch(next_key);
 
     if (masking.enter(first_key)) {
       Scores scores;
       products.score(key_tile(first_key), scores);
+      if (Config::kCapOrDropout && extras.has_cap) extras.cap.apply(scores.all());
       masking.apply(scores);
       softmax.update(scores, out, sums);
       if constexpr (!Config::kTensorSums) {
         scores.for_each([&](float weight, int r, int) { sums.at(r, 0) += weight; });
       }
+      if (drops) drop(scores, extras.dropout, stream, warp_query, first_key);
       products.weigh(scores, value_tile(first_key), out, sums);
     }
 
-    if (next_key >= keys) break;
+    if (next_key >= job.keys.end) break;
     if constexpr (!Config::kAsyncCopy) {
       __syncthreads();  // the only buffer is free once every warp has read it
       fetch(next_key);
@@ -115,16 +102,21 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinBlocks)
     wait_for_block();
   }
 
-  const int warp_query = first_query + warp_row;
-  store_rows(a, a.out.row(batch, head, warp_query), a.queries - warp_query, out, sums,
-             queries.from_row(warp_row));
+  store_rows(a, extras, job, warp_query, softmax, out, sums, queries.from_row(warp_row));
 }
 
 template <class Products>
 void run(const Call& call) {
   const Arguments a(call);
-  const int blocks = narrow(int64_t{a.batch} * a.heads * ceil_div(a.queries, Config::kRows));
-  launch<tiled_attention<Products>>(call, {dim3(blocks), dim3(Config::kThreads), kSharedBytes}, a);
+  const Extras extras = Extras::of(call);
+  if constexpr (Config::kBanded) {
+    if (extras.is_packed) launch_plan(call, extras.packing, QueryCutter{}, false);
+  }
+  const int parts =
+      extras.is_packed ? extras.packing.most_parts : ceil_div(a.queries, Config::kRows);
+  const int blocks = narrow(int64_t{a.batch} * a.heads * parts);
+  launch<tiled_attention<Products>>(call, {dim3(blocks), dim3(Config::kThreads), kSharedBytes}, a,
+                                    extras);
 }
 
 }  // namespace cookbook::attention

@@ -1,15 +1,20 @@
-// Hides the scores that must not count: past the last key, above the diagonal, or masked.
+// Hides the scores that must not count: past the last key, outside the band, or masked.
 #pragma once
 
 #include "attention/tiled/fragments.cuh"
+#include "attention/tiled/job.cuh"
 
 namespace cookbook::attention {
 
 // Serves one warp, whose rows start at `first_query`.
 class Masking {
  public:
-  __device__ Masking(const Arguments& a, int batch, int head, int first_query)
-      : a_(a), batch_(batch), head_(head), first_query_(first_query) {}
+  __device__ Masking(const Arguments& a, const Job& job, int first_query)
+      : a_(a),
+        sequence_(job.sequence),
+        batch_(job.batch),
+        head_(job.head),
+        first_query_(first_query) {}
 
   // Softmax applies the scale for free, but only a positive one, and only if no bias follows it.
   __device__ bool scales_early() const {
@@ -21,10 +26,15 @@ class Masking {
   // Moves to the tile at `first_key`. False where the warp has nothing to attend to in it.
   __device__ __forceinline__ bool enter(int first_key) {
     first_key_ = first_key;
-    if (first_query_ >= a_.queries) return false;
+    if (first_query_ >= sequence_.queries) return false;
+    if constexpr (Config::kBanded) {
+      if (first_key >= end_key(first_query_ + Config::kWarpRows - 1)) return false;
+      if (first_key + Config::kKeys <= sequence_.first_key(first_query_)) return false;
+    }
     // The diagonal is spelt out here and below. Through Mask's helpers the first rungs need more
     // than 128 registers, and lose their fourth block on each SM.
-    if (a_.mask.is_causal() && first_key >= first_query_ + Config::kWarpRows) return false;
+    if (!Config::kBanded && a_.mask.is_causal() && first_key >= first_query_ + Config::kWarpRows)
+      return false;
     if constexpr (Mask::kKind == MaskKind::kKeys) return read_key_mask();
     return true;
   }
@@ -48,11 +58,16 @@ class Masking {
     }
 
     scores.for_each([&](float& score, int r, int c) {
-      const int end =
-          a_.mask.is_causal() ? min(a_.keys, first_query_ + Scores::row(r) + 1) : a_.keys;
+      const int query = first_query_ + Scores::row(r);
+      const int end = Config::kBanded       ? end_key(query)
+                      : a_.mask.is_causal() ? min(a_.keys, query + 1)
+                                            : a_.keys;
       // Counted from the lane's first column, so that the left side is a constant.
       const int offset = Scores::offset(c);
       bool visible = offset < end - first_key_ - Scores::column(0);
+      if constexpr (Config::kBanded) {
+        visible &= offset >= sequence_.first_key(query) - first_key_ - Scores::column(0);
+      }
       if constexpr (Mask::kKind == MaskKind::kKeys) {
         visible &= kept_[offset / kWarp] >> Scores::column(0) >> offset % kWarp & 1;
       }
@@ -61,9 +76,17 @@ class Masking {
   }
 
  private:
+  __device__ int end_key(int query) const { return sequence_.end_key(query + 1, sequence_.keys); }
+
   __device__ __forceinline__ bool is_interior() const {
     const int end = first_key_ + Config::kKeys;
-    bool interior = !scales_early() && end <= a_.mask.end_key(first_query_ + 1, a_.keys);
+    bool interior = !scales_early();
+    if constexpr (Config::kBanded) {
+      interior &= end <= end_key(first_query_) &&
+                  first_key_ >= sequence_.first_key(first_query_ + Config::kWarpRows - 1);
+    } else {
+      interior = interior && end <= a_.mask.end_key(first_query_ + 1, a_.keys);
+    }
     if constexpr (Mask::kKind == MaskKind::kKeys) {
 #pragma unroll
       for (uint32_t word : kept_) interior &= word == kAllLanes;
@@ -100,6 +123,7 @@ class Masking {
   }
 
   const Arguments& a_;
+  const Sequence& sequence_;
   int batch_, head_, first_query_, first_key_;
   uint32_t kept_[Config::kKeys / kWarp];  // one bit for each key of the tile
 };

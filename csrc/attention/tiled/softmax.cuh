@@ -12,7 +12,7 @@ namespace cookbook::attention {
 class OnlineSoftmax {
  public:
   // A score's weight is exp(scale × score), for a positive scale.
-  __device__ explicit OnlineSoftmax(float scale) : to_log2_(scale * ptx::kLog2E) {
+  __device__ explicit OnlineSoftmax(float scale) : scale_(scale), to_log2_(scale * ptx::kLog2E) {
 #pragma unroll
     for (float& largest : largest_) largest = -FLT_MAX;  // finite, so -inf minus it is no NaN
   }
@@ -46,6 +46,9 @@ class OnlineSoftmax {
     });
   }
 
+  // The logit that has a weight of 1 in the lane's row r.
+  __device__ float reference(int r) const { return __fmul_rn(largest_[r], scale_); }
+
  private:
   // A weight may reach 2^8 before the offset moves, far below fp16's 2^16.
   static constexpr float kHeadroomLog2 = 8;
@@ -69,7 +72,7 @@ class OnlineSoftmax {
     if (huge_) scores.for_each([&](float& score, int r, int) { score -= largest_[r]; });
   }
 
-  float to_log2_;
+  float scale_, to_log2_;
   float largest_[kLaneRows];
   bool huge_ = true;  // as -FLT_MAX is; the same in every lane
 };

@@ -1,6 +1,7 @@
 // Rows of Q, K or V in shared memory, and the copies that bring them there.
 #pragma once
 
+#include "attention/sequence.cuh"
 #include "attention/tiled/config.cuh"
 #include "common/ptx/async_copy.cuh"
 #include "common/ptx/shared.cuh"
@@ -36,15 +37,15 @@ struct Tile {
   }
 };
 
-// One thread's share of the block's copies from one head of a tensor.
+// One thread's share of the block's copies from some rows of one head of a tensor.
 class Loader {
  public:
-  __device__ Loader(const Matrices& from, int batch, int head, int rows, int dim)
-      : source_(from.row(batch, head, own_row()) + own_chunk() * kChunkElements),
+  __device__ Loader(const Matrices& from, int batch, int head, Span rows, int dim)
+      : source_(from.row(batch, head, rows.begin + own_row()) + own_chunk() * kChunkElements),
         row_stride_(from.row_stride),
-        rows_(own_chunk() * kChunkElements < dim ? rows - own_row() : 0) {}
+        rows_(own_chunk() * kChunkElements < dim ? rows.size() - own_row() : 0) {}
 
-  // Rows past the tensor's end and columns past its head size arrive as zeros.
+  // Rows past their end and columns past the head size arrive as zeros.
   template <int kRows>
   __device__ __forceinline__ void copy(Tile to, int first_row) const {
     static_assert(kRows % kRowsPerPass == 0 && kRowsPerPass % 8 == 0);

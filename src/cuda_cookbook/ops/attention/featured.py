@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention import variants
 from cuda_cookbook.ops.attention.arguments import empty_output, problem_of, readable
@@ -22,7 +21,6 @@ from cuda_cookbook.ops.attention.workspace import planning_words
 from cuda_cookbook.ops.attention_backward.op import differentiate
 from cuda_cookbook.ops.attention_decode.launch import launch as decode
 from cuda_cookbook.ops.attention_decode.variants import DECODE
-from cuda_cookbook.runtime.kernel import card_of
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
 
@@ -32,11 +30,6 @@ Results = tuple[Tensor, Tensor, Tensor]  # the output, the rows' statistics, the
 def draw_seed(device: torch.device) -> Tensor:
     """By an op of PyTorch's own, so that graphs, checkpointing and compilers see it as random."""
     return torch.randint(1 << 62, (1,), dtype=torch.int64, device=device)
-
-
-def require_backward(device: torch.device) -> None:
-    if "wgmma" not in card_of(device).instructions:
-        raise UnsupportedError("a gradient is needed, and only the Hopper kernel has a backward")
 
 
 def _parts(given: tuple[Any, ...]) -> tuple[FeatureTensors, Options]:
@@ -49,10 +42,6 @@ def _problem(*given: Any) -> Problem:
         _parts(given),
         given[-2:],
     )
-    if training:
-        require_backward(query.device)
-    elif wants_lse and "wgmma" not in card_of(query.device).instructions:
-        raise UnsupportedError("only the Hopper kernel gives the log-sum-exp")
     problem = problem_of(query, key, value, mask, options.causal, training or wants_lse)
     return with_features(problem, tensors, options)._replace(lse=wants_lse)
 
@@ -78,7 +67,8 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Result
     else:
         if key.stride(1) == 0 == value.stride(1):  # one head expanded to many is one group
             key, value = key[:, :1], value[:, :1]
-        words = planning_words(problem, mask, tensors.query_offsets)
+        mapped = mask if variant.needs == "wgmma" else None  # only Hopper has tile maps
+        words = planning_words(problem, mapped, tensors.query_offsets)
         run(
             (
                 readable(query),

@@ -40,8 +40,7 @@ def _normalise(
         raise UnsupportedError("the rate of dropout is not a plain number")
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
     require_scale(scale)
-    if training := needs_gradient(query, key, value, mask):
-        featured.require_backward(query.device)
+    training = needs_gradient(query, key, value, mask)
     return (*arguments.on_four_axes(query, key, value, mask, grouped), scale, causal, training)
 
 

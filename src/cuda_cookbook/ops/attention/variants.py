@@ -134,12 +134,6 @@ HOPPER_KERNEL = next(variant for variant in HOPPER_RUNGS if variant.shipped)
 
 # The naive rung keeps every score in memory; this many take 2 GiB.
 _MOST_STORED_SCORES = 1 << 29
-_SWITCH_NAMES = {
-    "window": "a window or packed sequences",
-    "cap": "a cap",
-    "dropout": "dropout",
-    "sinks": "sinks",
-}
 
 
 def decodes(problem: Problem, card: Card) -> bool:
@@ -150,8 +144,7 @@ def decodes(problem: Problem, card: Card) -> bool:
 def choose(problem: Problem, card: Card) -> Variant:
     if decodes(problem, card):
         return decoding.DECODE
-    is_hopper = problem.training or HOPPER_KERNEL.needs in card.instructions
-    return HOPPER_KERNEL if is_hopper else PORTABLE
+    return HOPPER_KERNEL if HOPPER_KERNEL.needs in card.instructions else PORTABLE
 
 
 def stores_scores(variant: Variant) -> bool:
@@ -166,7 +159,7 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     takes_all = variant.shipped or "skip_tiles" in variant.config
     if not (takes_all or problem.is_plain):
         raise UnsupportedError("this rung takes only fp16 heads of size 64, with no mask or groups")
-    if problem.training and not (takes_all and variant.needs == "wgmma"):
+    if problem.training and not takes_all:
         raise UnsupportedError("this rung saves nothing for a backward pass")
     batch, heads, _, queries, keys = problem[:5]
     if stores_scores(variant) and batch * heads * queries * keys > _MOST_STORED_SCORES:
@@ -174,15 +167,21 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     if variant.needs == "wgmma":
         config = problem.hopper_features() | tiling(problem)
         return config | (long_sums(problem) if takes_all else {})
+    require_portable(problem)
+    # Causality is read at run time, and so is most of what these three switches cover.
+    config = problem.features() | ({"complete": 1} if variant.shipped else {})
+    if problem.switches():
+        config["window"] = 1
+    if problem.capped or problem.dropout:
+        config["cap_or_dropout"] = 1
+    return config
+
+
+def require_portable(problem: Problem) -> None:
     if problem.is_wide:
         raise UnsupportedError("the head size is above 128, which only the Hopper kernel takes")
-    if problem.value_dim not in (0, problem.dim):
-        raise UnsupportedError("value's head size differs from query's")
-    if switches := problem.switches():
-        raise UnsupportedError(
-            f"only the Hopper kernel takes {_SWITCH_NAMES[next(iter(switches))]}"
-        )
-    return problem.features()  # causality is read at run time, which halves the configs to build
+    if problem.packed and problem.mask:
+        raise UnsupportedError("packed sequences take no mask")
 
 
 def require_head_sizes(problem: Problem) -> None:

@@ -19,7 +19,7 @@ from cuda_cookbook.ops.attention.features import (
 )
 from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention.workspace import planning_words, sequences_of
-from cuda_cookbook.ops.attention_backward import pytorch
+from cuda_cookbook.ops.attention_backward import portable_variants, pytorch
 from cuda_cookbook.ops.attention_backward.schedule import schedule_for, workspace_words
 from cuda_cookbook.ops.attention_backward.variants import choose, config_for
 from cuda_cookbook.ops.baselines import through_autograd
@@ -97,9 +97,12 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Gradie
     if schedule.shares > 1:
         heads = problem.kv_heads * schedule.shares
         shares = [x.new_empty((problem.batch, heads, *x.shape[2:])) for x in (key, value)]
-    words = workspace_words(problem, sequences) + planning_words(
-        problem, mask, tensors.query_offsets
-    )
+    if variant.needs == "wgmma":
+        words = workspace_words(problem, sequences)
+        words += planning_words(problem, mask, tensors.query_offsets)
+    else:
+        words = portable_variants.workspace_words(problem, sequences)
+        words += planning_words(problem, None, tensors.query_offsets)
     grad_out, out, query, key, value = map(readable, (grad_out, out, query, key, value))
     small = (x if x is None else x.contiguous() for x in (grad_lse, *tensors))
     optional = (

@@ -7,6 +7,8 @@ from cuda_cookbook.core.errors import UnsupportedError
 from cuda_cookbook.core.variant import Config, Variant
 from cuda_cookbook.ops.attention.problem import Problem
 from cuda_cookbook.ops.attention.variants import require_head_sizes
+from cuda_cookbook.ops.attention_backward import portable_variants
+from cuda_cookbook.ops.attention_backward.portable_variants import PORTABLE, PORTABLE_RUNGS
 
 _THREE_PASSES = Variant(
     "three-passes",
@@ -58,7 +60,16 @@ WIDE = Variant(
     tuned=True,
 )
 
-VARIANTS = (_THREE_PASSES, _FUSED_DQ, _DISCARDED_SUMS, _LATE_DQ, _STAGGERED, SHIPPED, WIDE)
+VARIANTS = (
+    *PORTABLE_RUNGS,
+    _THREE_PASSES,
+    _FUSED_DQ,
+    _DISCARDED_SUMS,
+    _LATE_DQ,
+    _STAGGERED,
+    SHIPPED,
+    WIDE,
+)
 
 
 # Under a mask, key tiles that wait for each other can lose no more than a few steps up to here.
@@ -66,11 +77,15 @@ _MOST_KEYS_IN_STEP = 1024
 
 
 def choose(problem: Problem, card: Card) -> Variant:
+    if SHIPPED.needs not in card.instructions:
+        return PORTABLE
     return WIDE if problem.is_wide else SHIPPED
 
 
 def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
     require_head_sizes(problem)
+    if variant.needs != "wgmma":
+        return portable_variants.config_for(variant, problem)
     if problem.is_wide != (variant.source == WIDE.source):
         raise UnsupportedError(
             f"this rung takes only heads {'up to' if problem.is_wide else 'above'} 128"
