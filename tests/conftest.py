@@ -17,6 +17,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an H100 or H200")
 
 
+@pytest.fixture(
+    params=[
+        pytest.param("hopper", marks=[pytest.mark.gpu, pytest.mark.hopper]),
+        pytest.param("portable", marks=pytest.mark.gpu),
+    ]
+)
+def each_family(request, monkeypatch):
+    """Makes the ops choose Hopper's kernels, and then those for other cards."""
+    monkeypatch.setenv("COOKBOOK_PORTABLE", str(int(request.param == "portable")))
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def bench_receipt():
     """Builds a bench receipt of attention from {seq: median in µs}; None is a failed check."""

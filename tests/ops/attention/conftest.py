@@ -5,17 +5,11 @@ import cuda_cookbook as cc
 from cuda_cookbook.ops.attention.reference import reference, yardstick
 
 
-@pytest.fixture(
-    params=[
-        pytest.param("hopper", marks=[pytest.mark.gpu, pytest.mark.hopper]),
-        pytest.param("portable", marks=pytest.mark.gpu),
-    ]
-)
-def kernel(request, monkeypatch):
+@pytest.fixture
+def kernel(each_family):
     """Makes `cc.attention` run one of the two shipped kernels, or raise."""
-    monkeypatch.setenv("COOKBOOK_PORTABLE", str(int(request.param == "portable")))
     with cc.strict():
-        yield request.param
+        yield each_family
 
 
 @pytest.fixture

@@ -13,8 +13,6 @@ from cuda_cookbook.flash import flash_attn_func
 from cuda_cookbook.ops.attention.dropout_reference import factors, philox
 
 KEYS = 64
-ON_HOPPER = [pytest.mark.gpu, pytest.mark.hopper]
-on_hopper = pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_HOPPER)])
 
 
 def by_rows(q, k, v, dropout_p):
@@ -22,6 +20,11 @@ def by_rows(q, k, v, dropout_p):
 
 
 each_function = pytest.mark.parametrize("attend", [cc.attention, by_rows], ids=["sdpa", "flash"])
+
+
+@pytest.fixture
+def device(each_family):
+    return "cuda"
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +66,6 @@ def test_the_definition_of_the_draws_has_its_rate_and_no_pattern():
     assert_neighbours_independent(kept)
 
 
-@on_hopper
 @each_function
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.5, 0.9])
 def test_the_rate_is_within_two_percent_and_the_mean_has_no_bias(device, attend, rate):
@@ -73,7 +75,6 @@ def test_the_rate_is_within_two_percent_and_the_mean_has_no_bias(device, attend,
     assert_neighbours_independent(weights > 0)
 
 
-@on_hopper
 @each_function
 def test_each_call_draws_anew_and_a_seed_brings_the_draws_back(device, attend):
     inputs = revealing(device)
@@ -100,7 +101,6 @@ def step(attend, q, k, v):
     return out.detach(), torch.autograd.grad(out, leaf, v)[0]
 
 
-@on_hopper
 @each_function
 @pytest.mark.parametrize("tool", ["eager", "checkpoint", "reentrant", "compile", "both"])
 def test_the_backward_pass_draws_as_the_forward_pass_did(device, attend, tool):
@@ -123,7 +123,6 @@ def test_the_backward_pass_draws_as_the_forward_pass_did(device, attend, tool):
     assert_independent(outs[1], outs[2])
 
 
-@on_hopper
 @each_function
 def test_two_like_calls_in_one_compiled_graph_draw_apart(device, attend):
     def twice(*inputs):
@@ -134,7 +133,6 @@ def test_two_like_calls_in_one_compiled_graph_draw_apart(device, attend):
     assert_independent(*torch.compile(twice, fullgraph=True, backend="aot_eager")(*inputs))
 
 
-@on_hopper
 @each_function
 def test_each_replay_of_a_graph_draws_anew(device, attend):
     inputs, outs = revealing(device, queries=KEYS), []
@@ -150,7 +148,6 @@ def test_each_replay_of_a_graph_draws_anew(device, attend):
     assert_independent(*outs)
 
 
-@on_hopper
 @each_function
 def test_without_dropout_the_generator_is_left_alone(device, attend):
     before = torch.cuda.get_rng_state()

@@ -87,20 +87,21 @@ def test_a_candidate_meets_an_opt_in_case_only_by_asking(only, gets_them, monkey
     assert {OPT_IN in case.tags for case in cases} == {gets_them}
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
 @pytest.mark.parametrize(("recipe", "case"), EDGES)
-def test_the_kernels_are_right_on_the_opt_in_cases(recipe, case):
+def test_the_kernels_are_right_on_the_opt_in_cases(recipe, case, each_family):
+    if each_family == "portable" and case["dim"] > 128:
+        pytest.skip("only Hopper takes wide heads")
+    needs = "wgmma" if each_family == "hopper" else "mma.sync"
     units = recipe.kernels.units
-    shipped = [v for v in recipe.variants if v.shipped and units(v, case, DEFAULT_CAPABILITY)][-1]
+    family = [v for v in recipe.variants if v.shipped and v.needs == needs]
+    shipped = [v for v in family if units(v, case, DEFAULT_CAPABILITY)][-1]
     arguments = draw_arguments(recipe, case, 0, "cuda:0")
     results = recipe.kernels.bind(shipped)(*arguments.args, **arguments.kwargs)
     check = judge(expect(recipe, case, arguments, PARAMS), results)
     assert check.passed, check.failure
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 def test_a_mask_that_changes_in_place_is_read_anew_at_each_replay(qkv):
     inputs = qkv(2, 3, 700)
     mask = torch.ones(700, 700, dtype=torch.bool, device="cuda").tril().triu(-100)
@@ -127,8 +128,7 @@ def test_a_tile_that_the_mask_hides_is_never_read(qkv):
         assert_close(cc.attention(q, k, v, mask).double(), expected, atol=2e-3, rtol=2e-3)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 @pytest.mark.parametrize("shape", [(90, 130), (3, 1, 130), (2, 3, 90, 130), (2, 1, 90, 1)], ids=str)
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_bias_alone_gets_its_gradient_in_its_own_shape(qkv, shape, compiled):

@@ -29,7 +29,7 @@ def test_any_byte_but_zero_is_true_in_a_mask(kernel, qkv, assert_right, shape):
     assert torch.equal(cc.attention(*tensors, attn_mask=with_other_true_bytes(mask)), right)
 
 
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 @pytest.mark.parametrize("rows", [200, 1])
 def test_any_byte_but_zero_is_true_in_the_backward_pass(qkv, rows):
     tensors = qkv(2, 3, 200, keys=256)

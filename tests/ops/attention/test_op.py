@@ -28,9 +28,8 @@ def layer(packed, attention=cc.attention):
 
 @pytest.mark.parametrize("layout", [torch.clone, transposed, lambda t: t.mT.contiguous().mT])
 def test_opcheck(kernel, qkv, layout):
-    training = kernel == "hopper"
-    inputs = [layout(tensor).requires_grad_(training) for tensor in qkv(2, 3, 70)]
-    torch.library.opcheck(ATTENTION.kernel_op, (*inputs, None, 0.125, False, training))
+    inputs = [layout(tensor).requires_grad_() for tensor in qkv(2, 3, 70)]
+    torch.library.opcheck(ATTENTION.kernel_op, (*inputs, None, 0.125, False, True))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -76,8 +75,7 @@ def test_a_compiled_function_still_heeds_strict(qkv):
         compiled(*inputs)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 def test_compiled_training_gives_the_formulas_gradient():
     torch.compiler.reset()
     torch.manual_seed(0)
@@ -134,12 +132,11 @@ def test_runs_on_the_tensors_device(kernel, qkv, assert_right):
 
 
 def test_deterministic_mode_gives_the_same_bits_twice(kernel, qkv):
-    training = kernel == "hopper"
-    inputs = qkv(4, 8, 1000, requires_grad=training)
+    inputs = qkv(4, 8, 1000, requires_grad=True)
 
     def step():
         out = cc.attention(*inputs)
-        return (out, *torch.autograd.grad(out, inputs, out)) if training else out
+        return out, *torch.autograd.grad(out, inputs, out)
 
     torch.use_deterministic_algorithms(True)
     try:
@@ -148,8 +145,7 @@ def test_deterministic_mode_gives_the_same_bits_twice(kernel, qkv):
         torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 @pytest.mark.filterwarnings("ignore:cc.attention is calling PyTorch")
 def test_second_derivatives_come_from_pytorch(qkv):
     x = (qkv(1, 2, 20)[0] / 2).requires_grad_()
@@ -163,8 +159,7 @@ def test_second_derivatives_come_from_pytorch(qkv):
         second(cc.attention)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 def test_a_repeated_training_step_gives_the_same_gradients_under_checkpointing(qkv):
     inputs = qkv(2, 3, 90, requires_grad=True)
     mask = torch.arange(90, device="cuda") < 70
@@ -176,8 +171,7 @@ def test_a_repeated_training_step_gives_the_same_gradients_under_checkpointing(q
         torch.testing.assert_close(ours, right, atol=5e-3, rtol=5e-3)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 @pytest.mark.parametrize("ends_first", [False, True])
 def test_checkpointing_repeats_a_choice_that_strict_made(qkv, ends_first):
     inputs = qkv(2, 3, 1, keys=5000, requires_grad=True)
@@ -190,8 +184,7 @@ def test_checkpointing_repeats_a_choice_that_strict_made(qkv, ends_first):
     torch.testing.assert_close(ours, right, atol=5e-3, rtol=5e-3)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 def test_gradients_with_no_keys_are_zeros(qkv):
     q, k, v = qkv(2, 2, 3, keys=0, requires_grad=True)
     with cc.strict():

@@ -169,35 +169,11 @@ def test_a_missing_feature_is_explained_and_warns_once(qkv, monkeypatch, drawn, 
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore:cc.attention is calling PyTorch")
-def test_a_mask_gets_its_gradient_from_pytorch_on_other_cards(qkv, monkeypatch):
+def test_other_cards_train_on_the_portable_kernel_but_lack_wide_heads(qkv, monkeypatch):
     monkeypatch.setenv("COOKBOOK_PORTABLE", "1")
-    inputs = qkv(1, 2, 32)
-    bias = torch.randn(1, 2, 32, 32, dtype=torch.float16, device="cuda", requires_grad=True)
-    assert "a gradient is needed" in cc.explain_attention(*inputs, bias).reason
-    ours, right = (
-        torch.autograd.grad(f(*inputs, bias).sum(), bias) for f in (cc.attention, reference)
-    )
-    torch.testing.assert_close(ours, right, atol=0.02, rtol=0.01)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("dim", "options", "cause"), [(256, {}, "above 128"), (64, {"dropout_p": 0.1}, "dropout")]
-)
-def test_other_cards_lack_wide_heads_and_dropout(qkv, monkeypatch, dim, options, cause):
-    monkeypatch.setenv("COOKBOOK_PORTABLE", "1")
-    choice = cc.explain_attention(*qkv(1, 2, 32, dim), **options)
-    assert (choice.kernel, cause in choice.reason) == ("torch", True)
-
-
-@pytest.mark.gpu
-def test_training_without_the_hopper_kernel_goes_to_pytorch(qkv, monkeypatch):
-    monkeypatch.setenv("COOKBOOK_PORTABLE", "1")
-    inputs = qkv(1, 2, 32, requires_grad=True)
-    assert cc.explain_attention(*inputs).kernel == "torch"
-    with torch.no_grad():
-        assert cc.explain_attention(*inputs).kernel == "portable"
+    assert cc.explain_attention(*qkv(1, 2, 32, requires_grad=True)).kernel == "portable"
+    choice = cc.explain_attention(*qkv(1, 2, 32, 256))
+    assert (choice.kernel, "above 128" in choice.reason) == ("torch", True)
 
 
 @pytest.mark.gpu

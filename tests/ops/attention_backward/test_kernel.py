@@ -11,13 +11,18 @@ from cuda_cookbook.core.recipe import OPT_IN, Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.attention_backward.op import bind
+from cuda_cookbook.ops.attention_backward.portable_variants import PORTABLE
 from cuda_cookbook.ops.attention_backward.recipe import RECIPE
-from cuda_cookbook.ops.attention_backward.variants import SHIPPED, VARIANTS
+from cuda_cookbook.ops.attention_backward.variants import SHIPPED, VARIANTS, WIDE
 from cuda_cookbook.ops.baselines import through_autograd
 
-pytestmark = pytest.mark.hopper
+pytestmark = pytest.mark.gpu
 
 PARAMS = load_params()
+RUNGS = [
+    pytest.param(v, id=v.name, marks=[pytest.mark.hopper] if v.needs == "wgmma" else [])
+    for v in VARIANTS
+]
 
 
 def case_with(batch, heads, seq, dim, **features):
@@ -33,6 +38,11 @@ def assert_right(variant, case):
 
 
 @pytest.fixture
+def shipped(each_family):
+    return SHIPPED if each_family == "hopper" else PORTABLE
+
+
+@pytest.fixture
 def deterministic():
     torch.use_deterministic_algorithms(True, warn_only=True)  # the reference uses cuBLAS
     yield
@@ -44,13 +54,13 @@ def deterministic():
     [case for case in RECIPE.all_cases(PARAMS) if "edge" in case.tags and OPT_IN not in case.tags],
     ids=lambda case: case.name,
 )
-def test_awkward_cases_get_the_right_gradients(case):
-    assert_right(SHIPPED, case)
+def test_awkward_cases_get_the_right_gradients(shipped, case):
+    assert_right(shipped, case)
 
 
-@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+@pytest.mark.parametrize("variant", RUNGS)
 def test_every_rung_is_right_with_more_items_than_blocks(variant):
-    assert_right(variant, case_with(9, 7, 600, 64))
+    assert_right(variant, case_with(9, 7, 600, 256 if variant is WIDE else 64))
 
 
 @pytest.mark.parametrize(
@@ -58,27 +68,27 @@ def test_every_rung_is_right_with_more_items_than_blocks(variant):
 )
 @pytest.mark.usefixtures("deterministic")
 @pytest.mark.filterwarnings("ignore:Deterministic behavior")
-def test_deterministic_mode_gives_the_same_bits_every_time(case):
-    first = assert_right(SHIPPED, case)
+def test_deterministic_mode_gives_the_same_bits_every_time(shipped, case):
+    first = assert_right(shipped, case)
     arguments = draw_arguments(RECIPE, case, 0, "cuda")
     for _ in range(10):
-        assert all(map(torch.equal, first, bind(SHIPPED)(*arguments.args, **arguments.kwargs)))
+        assert all(map(torch.equal, first, bind(shipped)(*arguments.args, **arguments.kwargs)))
 
 
 @pytest.mark.parametrize("batch", [1, 132], ids=["shared out", "whole"])
-def test_a_group_of_query_heads_is_summed_whether_or_not_it_is_shared_out(batch):
-    assert_right(SHIPPED, case_with(batch, 8, 400, 64, kv_heads=2))
+def test_a_group_of_query_heads_is_summed_whether_or_not_it_is_shared_out(shipped, batch):
+    assert_right(shipped, case_with(batch, 8, 400, 64, kv_heads=2))
 
 
-def test_a_single_key_gives_exactly_no_gradient_to_queries_and_keys():
-    dq, dk, _ = assert_right(SHIPPED, case_with(2, 3, 50, 64, keys=1))
+def test_a_single_key_gives_exactly_no_gradient_to_queries_and_keys(shipped):
+    dq, dk, _ = assert_right(shipped, case_with(2, 3, 50, 64, keys=1))
     assert not dq.any()
     assert not dk.any()
 
 
 @pytest.mark.parametrize("seq", [1024, 16384])
 @pytest.mark.parametrize("dim", [64, 128])
-def test_peak_memory_is_within_a_tenth_of_flash_attentions(seq, dim):
+def test_peak_memory_is_within_a_tenth_of_flash_attentions(each_family, seq, dim):
     tensors = draw_arguments(RECIPE, case_with(2, 8, seq, dim, causal=True), 0, "cuda").args
 
     # One floor for both: autograd's thread may still hold a call's results after it has returned.

@@ -14,7 +14,7 @@ from cuda_cookbook.ops.flash_attention.reference import reference
 from cuda_cookbook.ops.flash_attention_backward.reference import reference as gradients
 from cuda_cookbook.ops.flash_attention_backward.training import both_passes
 
-pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
+pytestmark = pytest.mark.usefixtures("each_family")
 
 WINDOW = {"seq": 700, "dim": 64, "kv_heads": 2, "left": 200, "causal": True}
 PACKED = {"batch": 1, "seq": 1500, "dim": 64, "kv_heads": 2, "longest": 600, "causal": True}
@@ -215,11 +215,9 @@ def test_no_queries_or_no_keys_give_zeros(shape):
 
 @each_kind
 @pytest.mark.filterwarnings("ignore:cc.flash is calling PyTorch")
-@pytest.mark.parametrize("cause", ["float32", "card"])
-def test_pytorch_takes_over_and_can_be_captured(drawn, public, features, cause, monkeypatch):
-    monkeypatch.setenv("COOKBOOK_PORTABLE", str(int(cause == "card")))
+def test_pytorch_takes_over_and_can_be_captured(drawn, public, features):
     tensors, options = drawn("cuda", **features)
-    tensors = [x.float() if cause == "float32" else x for x in tensors]
+    tensors = [x.float() for x in tensors]
     with cc.strict(), pytest.raises(cc.CookbookError, match="has no kernel"):
         public(*tensors[:3], **options)
     assert_near(step(public, tensors, options), formulas(tensors, options))

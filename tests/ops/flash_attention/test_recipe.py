@@ -4,12 +4,11 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from cuda_cookbook.core.cards import DEFAULT_CAPABILITY, Card
+from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.params import load_params
 from cuda_cookbook.core.recipe import Case
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
-from cuda_cookbook.ops.attention import featured
 from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
 from cuda_cookbook.ops.flash_attention import reference
 from cuda_cookbook.ops.flash_attention.arguments import Call
@@ -72,8 +71,6 @@ def test_the_gradients_under_dropout_are_autograds_in_chunks_of_any_size(drawn, 
 
 
 def test_a_case_names_the_unit_that_its_call_will_need(public, monkeypatch):
-    card = Card.of(DEFAULT_CAPABILITY)
-    monkeypatch.setattr(featured, "card_of", lambda device: card)
     monkeypatch.setattr(FLASH, "run", lambda *call: (call, None))
     for case in (case for case in FORWARD.cases if "edge" in case.tags):
         given = draw_arguments(FORWARD, case, 0, "cpu")
@@ -90,17 +87,18 @@ def test_the_fuzzer_needs_no_unit_beyond_those_of_the_declared_cases(recipe):
     assert units(recipe, drawn) <= units(recipe, recipe.cases)
 
 
-@pytest.mark.gpu
-@pytest.mark.hopper
 @pytest.mark.parametrize(("recipe", "case"), EDGES)
-def test_the_kernels_are_right_on_the_edge_cases(recipe, case):
-    result = check(recipe, case, recipe.kernels.bind(recipe.variants[-1]), "cuda:0")
+def test_the_kernels_are_right_on_the_edge_cases(recipe, case, each_family):
+    if each_family == "portable" and case["dim"] > 128:
+        pytest.skip("only Hopper takes wide heads")
+    variant = recipe.variants[0 if each_family == "portable" else -1]
+    result = check(recipe, case, recipe.kernels.bind(variant), "cuda:0")
     assert result.passed, result.failure
 
 
 @pytest.mark.gpu
 @pytest.mark.hopper
-@pytest.mark.parametrize("variant", FORWARD.variants[:-1], ids=lambda variant: variant.name)
+@pytest.mark.parametrize("variant", FORWARD.variants[1:-1], ids=lambda variant: variant.name)
 def test_so_is_each_lower_rung_on_those_that_it_takes(variant):
     edges = [case for case in FORWARD.cases if "edge" in case.tags]
     taken = [case for case in edges if FORWARD.kernels.units(variant, case, DEFAULT_CAPABILITY)]

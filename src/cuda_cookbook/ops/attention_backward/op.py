@@ -1,7 +1,9 @@
 """Attention's backward pass, on [batch, heads, rows, columns] tensors."""
 
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ from cuda_cookbook.ops.attention_backward.schedule import schedule_for, workspac
 from cuda_cookbook.ops.attention_backward.variants import choose, config_for
 from cuda_cookbook.ops.baselines import through_autograd
 from cuda_cookbook.runtime.fallback import strict
-from cuda_cookbook.runtime.kernel import card_of
+from cuda_cookbook.runtime.kernel import PORTABLE_VARIABLE, card_of
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
 from cuda_cookbook.runtime.private import example_size
@@ -101,7 +103,7 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Gradie
         words = workspace_words(problem, sequences)
         words += planning_words(problem, mask, tensors.query_offsets)
     else:
-        words = portable_variants.workspace_words(problem, sequences)
+        words = portable_variants.workspace_words(variant, problem, sequences)
         words += planning_words(problem, None, tensors.query_offsets)
     grad_out, out, query, key, value = map(readable, (grad_out, out, query, key, value))
     small = (x if x is None else x.contiguous() for x in (grad_lse, *tensors))
@@ -173,6 +175,23 @@ def differentiate(
     return *found, of_mask if mask_gradient else None, of_sinks.sum((0, 2)) if has_sinks else None
 
 
+@contextmanager
+def kernels_like(variant: Variant) -> Iterator[None]:
+    """Makes both passes choose the portable kernels, or Hopper's, as `variant` is one or the other.
+
+    Through the environment, since autograd runs the backward pass on a thread of its own.
+    """
+    before = os.environb.get(PORTABLE_VARIABLE)
+    os.environb[PORTABLE_VARIABLE] = b"0" if variant.needs == "wgmma" else b"1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environb[PORTABLE_VARIABLE]
+        else:
+            os.environb[PORTABLE_VARIABLE] = before
+
+
 def bind(variant: Variant) -> Callable[..., Gradients]:
     """Both passes: (query, key, value, grad_out, ...) gives (dq, dk, dv)."""
     from cuda_cookbook.ops.attention.op import ATTENTION, attention
@@ -182,7 +201,7 @@ def bind(variant: Variant) -> Callable[..., Gradients]:
     def shipped(*tensors: Tensor, **options: Any) -> Gradients:
         query, key, value = tensors[:3]
         config_for(variant, problem_of(query, key, value, None, False, True), card_of(query.device))
-        with strict():
+        with strict(), kernels_like(variant):
             return through_autograd(attention, *tensors, **options)
 
     def rung(*tensors: Tensor, **options: Any) -> Gradients:
@@ -194,7 +213,8 @@ def bind(variant: Variant) -> Callable[..., Gradients]:
         given = Options(
             options.get("scale", query.size(3) ** -0.5), options.get("is_causal", False)
         )
-        out, stats = ATTENTION.kernel_op(query, key, value, None, *given[:2], True)
+        with kernels_like(variant):
+            out, stats = ATTENTION.kernel_op(query, key, value, None, *given[:2], True)
         return backward(
             grad_out, out, stats, query, key, value, None, None, *FeatureTensors(), *given, False
         )[:3]

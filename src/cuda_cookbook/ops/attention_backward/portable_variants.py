@@ -13,17 +13,26 @@ from cuda_cookbook.ops.attention.variants import require_portable
 
 _QUERY_TILE = 64
 
+# The first rung keeps P and dS in memory; for this many scores they take 2 GiB.
+_MOST_STORED_SCORES = 1 << 28
+
+_FORMULAS = Variant(
+    "formulas",
+    "The chain rule as it is written, with P and dS stored in memory.",
+    "attention-backward/portable/formulas.cu",
+    timed_on=("s512",),
+)
 _RECOMPUTED = Variant(
     "recomputed",
     "Tiles on the tensor cores, with P recomputed from each row's statistics in place of stored.",
     "attention-backward/portable/mma_sync.cu",
+    parent=_FORMULAS.name,
     config={"prefetch": 0, "coalesced_sums": 0, "key_blocks": 1},
     needs="mma.sync",
-    catalogue="tensor-cores",
     timed_on=("s512",),
 )
 _PREFETCHED = _RECOMPUTED.switch(
-    "prefetched", "The next Q and dO arrive during this step's products.", "cp-async", prefetch=1
+    "prefetched", "The next Q and dO arrive during this step's products.", prefetch=1
 )
 _COALESCED_SUMS = _PREFETCHED.switch(
     "coalesced-sums",
@@ -41,13 +50,15 @@ PORTABLE = replace(
     tuned=True,
 )
 
-PORTABLE_RUNGS = (_RECOMPUTED, _PREFETCHED, _COALESCED_SUMS, PORTABLE)
+PORTABLE_RUNGS = (_FORMULAS, _RECOMPUTED, _PREFETCHED, _COALESCED_SUMS, PORTABLE)
 
 
 def config_for(variant: Variant, problem: Problem) -> Config:
     require_portable(problem)
     if not (variant.shipped or problem.is_plain):
         raise UnsupportedError("this rung takes only fp16 heads of size 64, with no mask or groups")
+    if variant.source == _FORMULAS.source and _scores(problem) > _MOST_STORED_SCORES:
+        raise UnsupportedError("P and dS would take more than 2 GiB")
     if problem.capped and problem.mask_gradient:
         raise UnsupportedError("a mask under a cap gets no gradient")
     # All else is read at run time, a mask of keys included.
@@ -56,8 +67,14 @@ def config_for(variant: Variant, problem: Problem) -> Config:
     return problem.features() | {"mask": int(mask), "cap_or_dropout": int(cap_or_dropout)}
 
 
-def workspace_words(problem: Problem, packed_sequences: int) -> int:
-    """For each query tile: its sums of dQ, three terms a row, four words more, and eight counts."""
+def _scores(problem: Problem) -> int:
+    return problem.batch * problem.heads * problem.queries * problem.keys
+
+
+def workspace_words(variant: Variant, problem: Problem, packed_sequences: int) -> int:
+    if variant.source == _FORMULAS.source:
+        return 2 * _scores(problem)
+    # For each query tile: its sums of dQ, three terms a row, four words more, and eight counts.
     tiles = problem.batch * problem.heads * (ceil(problem.queries / _QUERY_TILE) + packed_sequences)
     ticket = 4
     return tiles * (_QUERY_TILE * (problem.head_dim + 3) + 4 + 8) + ticket

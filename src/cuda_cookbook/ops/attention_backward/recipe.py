@@ -19,7 +19,7 @@ from cuda_cookbook.ops.attention.cases import (
     row,
 )
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
+from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, PORTABLE
 from cuda_cookbook.ops.attention.variants import config_for as forward_config
 from cuda_cookbook.ops.attention_backward.variants import VARIANTS, config_for
 
@@ -100,7 +100,8 @@ def problem_of(case: Case) -> Problem:
 
 def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
     problem = problem_of(case)
-    forward = HOPPER_KERNEL.units(capability, forward_config, problem)
+    first = HOPPER_KERNEL if variant.needs == "wgmma" else PORTABLE
+    forward = first.units(capability, forward_config, problem)
     backward = variant.units(capability, config_for, problem)
     return forward + backward if forward and backward else ()
 

@@ -17,7 +17,7 @@ from cuda_cookbook.ops.flash_attention.cases import (
     rows_of,
     window_of,
 )
-from cuda_cookbook.ops.flash_attention.variants import SHIPPED, VARIANTS, kernel_of
+from cuda_cookbook.ops.flash_attention.variants import VARIANTS, kernel_of
 
 _REFERENCE, _BASELINES = "ops.flash_attention.reference", "ops.flash_attention.baselines"
 
@@ -53,7 +53,7 @@ def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, 
         return kernel_of(variant).units(capability, config_for, problem_of(case))
 
     timed = (known for known in CASES if known.name in (variant.timed_on or ()))
-    return units(case) if variant == SHIPPED or units(case) in map(units, timed) else ()
+    return units(case) if variant.shipped or units(case) in map(units, timed) else ()
 
 
 def _baselines() -> tuple[Baseline, ...]:

@@ -1,9 +1,12 @@
-"""The ladder of `flash-attention`: three switches of the Hopper kernel, turned on one by one."""
+"""The ladder of `flash-attention`: three switches of the Hopper kernel, turned on one by one.
+
+The portable kernel stands beside it.
+"""
 
 from dataclasses import replace
 
 from cuda_cookbook.core.variant import Variant
-from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
+from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL, PORTABLE
 
 _MASKED_TILES = replace(
     HOPPER_KERNEL.switch(
@@ -40,9 +43,18 @@ SHIPPED = replace(
     tuned=True,
 )
 
-VARIANTS = (_MASKED_TILES, _SKIPPED_TILES, _LONGEST_FIRST, SHIPPED)
+_PORTABLE = replace(
+    PORTABLE,
+    idea="The kernel for other cards, with mma.sync, which tells the features apart at run time.",
+    parent=None,
+    timed_on=("packed",),
+)
+
+VARIANTS = (_PORTABLE, _MASKED_TILES, _SKIPPED_TILES, _LONGEST_FIRST, SHIPPED)
 
 
 def kernel_of(rung: Variant) -> Variant:
     """The switches are on unless they are given, so the top rung needs no build of its own."""
-    return HOPPER_KERNEL if rung.shipped else rung
+    if not rung.shipped:
+        return rung
+    return HOPPER_KERNEL if rung.needs == HOPPER_KERNEL.needs else PORTABLE

@@ -7,12 +7,12 @@ from random import Random
 from cuda_cookbook.core.cards import Capability, Card
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe, Value
 from cuda_cookbook.core.variant import Unit, Variant
-from cuda_cookbook.ops.attention.variants import HOPPER_KERNEL
 from cuda_cookbook.ops.attention.variants import config_for as forward_config
 from cuda_cookbook.ops.attention_backward.recipe import FEWEST_RANDOM_ROWS, with_enough_rows
 from cuda_cookbook.ops.attention_backward.variants import choose, config_for
 from cuda_cookbook.ops.flash_attention import cases
 from cuda_cookbook.ops.flash_attention import recipe as forward
+from cuda_cookbook.ops.flash_attention.variants import kernel_of
 from cuda_cookbook.ops.flash_attention_backward.variants import VARIANTS
 
 _REFERENCE = "ops.flash_attention_backward.reference"
@@ -36,8 +36,9 @@ def random_config(random: Random) -> dict[str, Value]:
 
 def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
     problem = forward.problem_of(case)._replace(training=True)
-    first = HOPPER_KERNEL.units(capability, forward_config, problem)
-    second = choose(problem, Card.of(capability)).units(capability, config_for, problem)
+    first = kernel_of(variant).units(capability, forward_config, problem)
+    card = Card.of(capability, portable=variant.needs != "wgmma")
+    second = choose(problem, card).units(capability, config_for, problem)
     return first + second if first and second else ()
 
 
