@@ -3,8 +3,6 @@
 // memory.
 #pragma once
 
-#include <cuda/atomic>
-
 #include "attention-backward/portable/softmax.cuh"
 
 namespace cookbook::attention_backward {
@@ -18,7 +16,10 @@ struct Shared {
   QueryTile q[2];
   Tile<kKeyTile, kQueryTile> ds;
   RowTerms terms[2];  // beside each Q
-  Item item;          // here, as the registers have no room for it
+
+  // These are here since the registers have no room for them.
+  Item item;
+  uint32_t hidden_keys[kWarps];
 
   // On its way to the registers, V lies where the second Q and dS will be.
   __device__ KeyTile& v() { return reinterpret_cast<KeyTile&>(q[1]); }
@@ -29,16 +30,13 @@ static_assert(sizeof(Shared) <= 99 * 1024, "an L4 gives a block at most 99 KB");
 class Block {
  public:
   __device__ Block(const Problem& problem, Shared& shared)
-      : problem_(problem),
-        shared_(shared),
-        item_(shared.item),
-        // The shuffle tells the compiler that the whole warp agrees.
-        warp_(__shfl_sync(kAllLanes, threadIdx.x / kWarp, 0)),
-        hidden_(hidden_keys(problem, item_, warp_key())) {}
+      : problem_(problem), shared_(shared), item_(shared.item) {}
 
   __device__ __forceinline__ void run() {
+    const uint32_t hidden = hidden_keys(problem_, item_, warp_key());
+    if (lane() == 0) shared_.hidden_keys[warp()] = hidden;
     // A tile of padding has nothing to add, but in deterministic mode others wait for its turn.
-    const bool has_keys = __syncthreads_or(hidden_ != kAllLanes) || problem_.deterministic;
+    const bool has_keys = __syncthreads_or(hidden != kAllLanes) || problem_.deterministic;
     Step step{item_.query_tiles.end - 1, 0};
     if (has_keys && exists(step)) {
       start(step);
@@ -65,7 +63,8 @@ class Block {
   using KeySums = Sums<kKeyBlocks, kHeadDim>;
   using KeySquares = Square[kKeyBlocks];
 
-  __device__ int warp_key() const { return warp_ * kWarpKeys; }
+  __device__ static int warp() { return thread_afresh() / kWarp; }
+  __device__ static int warp_key() { return warp() * kWarpKeys; }
   __device__ bool exists(Step step) const { return step.tile >= item_.query_tiles.begin; }
 
   __device__ __forceinline__ void start(Step step) {
@@ -149,11 +148,7 @@ class Block {
   // Sᵀ = K Qᵀ and dPᵀ = V dOᵀ; then dV += Pᵀ dO and dK += dSᵀ Q.
   __device__ __forceinline__ void add_to_keys(Step step, int stage) {
     QueryTile& q = shared_.q[stage];
-#ifndef STRIP_UNROLL
-#define STRIP_UNROLL 1
-#endif
-    constexpr int kU = STRIP_UNROLL;
-#pragma unroll kU
+#pragma unroll 1
     for (int strip = 0; strip < kQueryTile; strip += kStrip) {
       Strip scores;
 #pragma unroll
@@ -163,7 +158,7 @@ class Block {
         add_dots(scores, k, q, strip, column);
       }
       Softmax softmax(problem_, item_, shared_.terms[stage], step, warp_key(), strip);
-      softmax.adjust(scores, hidden_);
+      softmax.adjust(scores, shared_.hidden_keys[warp()]);
       if (strip == 0) {  // after this dO has come, and no warp reads the previous step's dS
         ptx::wait_for_copies<1>();
         __syncthreads();
@@ -177,18 +172,14 @@ class Block {
           add_dots(ds, v_[column / 16], shared_.grad_out, strip + slice, column);
         }
         softmax.differentiate(scores, slice, p, ds);
+        KeySquares rounded;
+        p.round(rounded, 0);
+        add_rows(dv_, rounded, shared_.grad_out, strip + slice);
+        ds.round(rounded, 0);
+        add_rows(dk_, rounded, q, strip + slice);
 #pragma unroll
-        for (int query = 0; query < kSlice; query += 16) {
-          const int in_tile = strip + slice + query;
-          KeySquares rounded;
-          p.round(rounded, query);
-          add_rows(dv_, rounded, shared_.grad_out, in_tile);
-          ds.round(rounded, query);
-          add_rows(dk_, rounded, q, in_tile);
-#pragma unroll
-          for (int block = 0; block < kKeyBlocks; ++block) {
-            shared_.ds.store(rounded[block], warp_key() + 16 * block, in_tile);
-          }
+        for (int block = 0; block < kKeyBlocks; ++block) {
+          shared_.ds.store(rounded[block], warp_key() + 16 * block, strip + slice);
         }
       }
     }
@@ -197,7 +188,7 @@ class Block {
   // dQ += dS K, for this warp's piece.
   __device__ __forceinline__ void add_to_queries(Step step) const {
     constexpr int kBlocks = kPieceRows / 16;
-    const int row = warp_ % kPiecesDown * kPieceRows, first = warp_ / kPiecesDown * kPieceColumns;
+    const int row = warp() % kPiecesDown * kPieceRows, first = warp() / kPiecesDown * kPieceColumns;
     Sums<kBlocks, kPieceColumns> dq;
 #pragma unroll
     for (int key = 0; key < kKeyTile; key += 16) {
@@ -216,14 +207,13 @@ class Block {
     // In deterministic mode the key tiles add in their order. A lower one has an earlier ticket, so
     // it is running or done, and the wait ends.
     const int number = problem_.tile_number(item_, step);
-    cuda::atomic_ref<int, cuda::thread_scope_device> count(
-        problem_.dq_counts[number * kWarps + warp_]);
+    volatile int& count = problem_.dq_counts[number * kWarps + warp()];
     int turn = 0;
     if (problem_.deterministic) {
       turn =
           item_.first_key / kKeyTile - item_.sequence.first_key(step.tile * kQueryTile) / kKeyTile;
-      while (count.load(cuda::memory_order_acquire) != turn) {
-      }
+      while (count != turn) continue;
+      __threadfence();
     }
     float* sums = problem_.dq_sum(number) + place_of_sum(row + lane() / 4, first + lane() % 4 * 2);
     dq.for_each([&](float value, int block, int i) {
@@ -232,7 +222,7 @@ class Block {
     if (problem_.deterministic) {
       __threadfence();
       __syncwarp();
-      if (lane() == 0) count.store(turn + 1, cuda::memory_order_release);
+      if (lane() == 0) count = turn + 1;
     }
   }
 
@@ -266,8 +256,6 @@ class Block {
   const Problem& problem_;
   Shared& shared_;
   const Item& item_;
-  int warp_;
-  uint32_t hidden_;
   KeySquares v_[kHeadDim / 16];
   KeySums dk_, dv_;
 };

@@ -21,14 +21,14 @@ struct Config {
   static constexpr bool kCapOrDropout = CAP_OR_DROPOUT;
   static constexpr bool kIsCrowded = kHasBias || kCapOrDropout;  // in its registers
 
-  // A block that waits for each tile leaves the tensor cores idle meanwhile. Here the next Q and dO
-  // arrive during this step's products, so long_scoreboard stalls should fall.
-  static constexpr bool kPrefetch = PREFETCH;
-
   // One atomic addition of a warp touches 8 rows of dQ, and half of a 32-byte sector in each. The
   // sums are scratch memory, so they may as well lie in the order of the registers: then it touches
   // 4 whole sectors of one line, and L2 has half the work.
   static constexpr bool kCoalescedSums = COALESCED_SUMS;
+
+  // A block that waits for each tile leaves the tensor cores idle meanwhile. Here the next Q and dO
+  // arrive during this step's products, so long_scoreboard stalls should fall.
+  static constexpr bool kPrefetch = PREFETCH;
 
   // Blocks of 16 keys for each warp. With two, every fragment of Q and dO feeds two products, and
   // traffic from shared memory should fall. Only heads of 64 leave the registers for it.
@@ -38,10 +38,7 @@ struct Config {
 constexpr int kHeadDim = Config::kHeadDim;
 constexpr int kKeyBlocks = Config::kKeyBlocks;
 
-#ifndef KEY_TILE
-#define KEY_TILE 128
-#endif
-constexpr int kKeyTile = KEY_TILE;
+constexpr int kKeyTile = 128;
 constexpr int kQueryTile = 64;
 constexpr int kWarpKeys = 16 * kKeyBlocks;
 constexpr int kWarps = kKeyTile / kWarpKeys;
@@ -49,14 +46,8 @@ constexpr int kThreads = kWarps * kWarp;
 
 // dK, dV and V fill 160 of a thread's 255 registers. So a warp holds the scores of only one strip
 // of the tile's queries, and dP of only one slice of that strip.
-#ifndef STRIP
-#define STRIP (Config::kIsCrowded ? 32 : 64)
-#endif
-#ifndef SLICE
-#define SLICE (Config::kIsCrowded && kHeadDim == 128 ? 16 : 32)
-#endif
-constexpr int kStrip = STRIP / kKeyBlocks;
-constexpr int kSlice = SLICE / kKeyBlocks;
+constexpr int kStrip = kKeyBlocks == 2 ? 16 : Config::kIsCrowded ? 32 : kQueryTile;
+constexpr int kSlice = 16;
 
 // Each warp computes one piece of a step's dQ.
 constexpr int kPieceRows = 32;

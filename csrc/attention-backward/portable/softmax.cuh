@@ -72,7 +72,8 @@ class Softmax {
       // A key before the band wraps round to a huge distance.
       const unsigned distance = unsigned(corner) - low + key_of(block, i) - query_of(i);
       const bool is_seen = distance <= unsigned(high) - low && !(hidden >> key_of(block, i) & 1);
-      score = is_seen ? score - term_of(terms_.peak, column_, i) : -INFINITY;
+      score -= term_of(terms_.peak, column_, i);
+      if (!is_seen) score = -INFINITY;
     });
   }
 

@@ -8,7 +8,15 @@
 
 namespace cookbook::attention_backward {
 
-__device__ __forceinline__ int lane() { return threadIdx.x % kWarp; }
+// threadIdx.x, for addresses that a step needs once. The compiler would otherwise compute those
+// before the loop, and there are no registers to keep them in.
+__device__ __forceinline__ unsigned thread_afresh() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
+__device__ __forceinline__ int lane() { return thread_afresh() % kWarp; }
 
 // 16 × 16 elements as mma.sync takes them: four quarters, of which each lane holds one pair.
 using Square = uint32_t[4];
@@ -47,7 +55,8 @@ struct alignas(128) Tile {
   __device__ __forceinline__ void fetch(const Element* first, int64_t row_stride, int rows,
                                         int columns) {
     constexpr int kRowsPerPass = kThreads / kChunks;
-    const int row = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
+    const unsigned thread = thread_afresh();
+    const int row = thread / kChunks, chunk = thread % kChunks;
     const int rows_left = chunk * kChunk < columns ? rows - row : 0;
     const Element* from = first + row * row_stride + chunk * kChunk;
 #pragma unroll

@@ -31,16 +31,16 @@ _RECOMPUTED = Variant(
     needs="mma.sync",
     timed_on=("s512",),
 )
-_PREFETCHED = _RECOMPUTED.switch(
-    "prefetched", "The next Q and dO arrive during this step's products.", prefetch=1
-)
-_COALESCED_SUMS = _PREFETCHED.switch(
+_COALESCED_SUMS = _RECOMPUTED.switch(
     "coalesced-sums",
     "The sums of dQ lie in the order of the registers, so an atomic addition fills one line.",
     coalesced_sums=1,
 )
+_PREFETCHED = _COALESCED_SUMS.switch(
+    "prefetched", "The next Q and dO arrive during this step's products.", prefetch=1
+)
 PORTABLE = replace(
-    _COALESCED_SUMS.switch(
+    _PREFETCHED.switch(
         "portable",
         "With heads of 64 a warp takes 32 keys, so that each fragment of Q and dO is used twice.",
         key_blocks=2,
@@ -50,7 +50,7 @@ PORTABLE = replace(
     tuned=True,
 )
 
-PORTABLE_RUNGS = (_FORMULAS, _RECOMPUTED, _PREFETCHED, _COALESCED_SUMS, PORTABLE)
+PORTABLE_RUNGS = (_FORMULAS, _RECOMPUTED, _COALESCED_SUMS, _PREFETCHED, PORTABLE)
 
 
 def config_for(variant: Variant, problem: Problem) -> Config:
