@@ -226,12 +226,23 @@ class Block {
     }
   }
 
-  // An additive mask's gradient is dS itself. Its rows are padded to whole chunks.
+  // An additive mask's gradient is dS itself. Its rows are padded, so a last pair always fits.
   __device__ __forceinline__ void send_mask_gradient(Step step) const {
-    const Matrices& to = problem_.mask_gradient;
-    const int key = item_.first_key + warp_key(), query = step.tile * kQueryTile;
-    shared_.ds.send(warp_key(), to.row(item_.batch, problem_.head(item_, step), key) + query,
-                    to.row_stride, item_.sequence.keys - key, item_.sequence.queries - query);
+    static_assert(!Config::kHasBias || kKeyBlocks == 1);
+    const int first_key = item_.first_key + warp_key() + lane() % 4 * 2;
+#pragma unroll 1
+    for (int first = 0; first < kQueryTile; first += 16) {
+      Square ds;
+      shared_.ds.load<Order::kAcross, true>(ds, warp_key(), first);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int query = step.tile * kQueryTile + first + lane() / 4 + i % 2 * 8;
+        const int key = first_key + i / 2 * 8;
+        if (query >= item_.sequence.queries || key >= item_.sequence.keys) continue;
+        Element* row = problem_.mask_gradient.row(item_.batch, problem_.head(item_, step), query);
+        *reinterpret_cast<uint32_t*>(row + key) = ds[i];
+      }
+    }
   }
 
   // Through the warp's rows of K's tile, so that each lane stores 16 bytes at a time in place of 4.

@@ -36,7 +36,7 @@ struct Step {
 struct Problem {
   Matrices q, k, v, out, grad_out, dq;
   Matrices dk, dv;         // or their shares
-  Matrices mask_gradient;  // with a row for each key; may be null
+  Matrices mask_gradient;  // may be null
   Mask mask;
   Sequence whole;  // every sequence, unless they are packed
   int dim, value_dim;
