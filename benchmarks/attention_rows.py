@@ -26,6 +26,8 @@ from cuda_cookbook.core.recipe import Arguments, Case, Implementation, Recipe
 from cuda_cookbook.flash import flash_attn_func, flash_attn_varlen_func
 from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.ops.attention.baselines import with_backward
+from cuda_cookbook.ops.attention_backward.op import kernels_like
+from cuda_cookbook.ops.attention_backward.portable_variants import PORTABLE
 from cuda_cookbook.ops.flash_attention_backward.training import both_passes
 from cuda_cookbook.ops.registry import built_in_recipe
 
@@ -35,6 +37,8 @@ MOST_CAP_COST = 1.35
 TOKENS = (16_384, 163_840)
 MOST_MEMORY_GROWTH = 1.05  # of the bytes for each token
 MOST_FIRST_CALL_S = 60
+PORTABLE_CASES = ("s512", "llama3-8b")
+PORTABLE_BAR = 1.0
 
 SDPA = ("sdpa-cudnn", "sdpa-flash", "sdpa-efficient")
 FOURTH = ("flash-attn-4",)
@@ -153,6 +157,20 @@ def speed(name: str) -> Outcomes:
             yield report(what, figures, cost <= MOST_CAP_COST)
 
 
+def portable() -> Outcomes:
+    """Training on the kernels that other cards get, beside the backend with their instructions."""
+    recipe = built_in_recipe("attention-backward")
+    (rival,) = (b for b in recipe.all_baselines() if b.name == "sdpa-flash")
+    for name in PORTABLE_CASES:
+        sets = [inputs(recipe, case_named(recipe, name), seed) for seed in range(SETS)]
+        with kernels_like(PORTABLE):
+            times = medians_us({"ours": OURS["attention", True], rival.name: rival.run}, sets)
+        ours, theirs = times["ours"], times[rival.name]
+        figures = f"ours {ours:7.1f} µs, {rival.name} {theirs:.1f} µs: {theirs / ours:.3f}×"
+        figures += f", at least {PORTABLE_BAR}×"
+        yield report(f"{name}, portable", figures, theirs / ours >= PORTABLE_BAR)
+
+
 def without_cap(function: Implementation, *tensors: Tensor, softcap: float, **options: Any) -> Any:
     return function(*tensors, **options)
 
@@ -207,6 +225,7 @@ with cc.strict():
 
 CHECKS: dict[str, Callable[[], Outcomes]] = {
     **{name: partial(speed, name) for name in ROWS},
+    "portable": portable,
     "memory": memory,
     "bits": bits,
     "first-call": first_call,

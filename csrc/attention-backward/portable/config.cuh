@@ -46,7 +46,7 @@ constexpr int kThreads = kWarps * kWarp;
 
 // dK, dV and V fill 160 of a thread's 255 registers. So a warp holds the scores of only one strip
 // of the tile's queries, and dP of only one slice of that strip.
-constexpr int kStrip = kKeyBlocks == 2 ? 16 : Config::kIsCrowded ? 32 : kQueryTile;
+constexpr int kStrip = kKeyBlocks == 2 || Config::kIsCrowded ? 16 : kQueryTile;
 constexpr int kSlice = 16;
 
 // Each warp computes one piece of a step's dQ.
