@@ -317,7 +317,7 @@ def test_on_a_gpu_pytorch_gets_sdpas_mask_and_repeated_heads(calls):
     assert (key.size(1), mask.shape, is_causal) == (4, (3, 1, LENGTH, LENGTH), False)
 
 
-@pytest.mark.hopper
+@pytest.mark.usefixtures("each_family")
 @pytest.mark.parametrize("padding", [None, "left", "right"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_gpt2_on_our_kernels_is_within_twice_sdpas_error(dtype, padding, calls):
