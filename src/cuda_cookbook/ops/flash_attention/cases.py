@@ -43,7 +43,7 @@ def _listed(name: str, heads: int, lengths: str, **features: Value) -> Case:
 
 _CAUSAL_BF16: Features = {"dtype": "bf16", "causal": True}
 _DOCUMENTS: Features = {"kv_heads": 8, "shortest": 64, "longest": 2048}
-# But for the log-sum-exp: a cap's polynomial costs that a few of fp32's digits, so a test bounds it.
+# All but the log-sum-exp, which a cap's polynomial costs a digit. A test of its own bounds that.
 EVERYTHING: Features = {"dtype": "bf16", "cap": 5.0, "dropout": 0.2, "sinks": True}
 
 CASES = (
