@@ -7,6 +7,8 @@
 // Key and value come as outputs if the call appends to them, and otherwise as inputs.
 #pragma once
 
+#include <climits>
+
 #include "attention-decode/config.cuh"
 #include "attention-decode/divisor.cuh"
 #include "common/launch.cuh"
@@ -47,13 +49,15 @@ struct Indices {
 // [batch, heads, queries, keys], boolean or additive. Any stride may be 0.
 struct MaskTensor {
   const char* data;
-  int64_t batch_bytes, head_bytes, query_bytes, key_bytes;
+  int64_t batch_bytes, head_bytes, query_bytes;
+  int key_bytes;
   DType dtype;
 
   static MaskTensor of(const Tensor& t) {
     const int size = t.dtype == DType::kBool ? 1 : t.dtype == DType::kFloat ? 4 : 2;
     const int64_t* s = t.stride;
-    return {t.as<char>(), s[0] * size, s[1] * size, s[2] * size, s[3] * size, t.dtype};
+    require(t.size[3] <= 1 || s[3] * size <= INT_MAX, "a mask's keys lie too far apart");
+    return {t.as<char>(), s[0] * size, s[1] * size, s[2] * size, int(s[3] * size), t.dtype};
   }
 };
 
@@ -128,6 +132,10 @@ struct Arguments {
             .top_left = call.scalars[3] != 0,
             .scale = float(call.scalars[0]),
             .cap = float(call.scalars[4])};
+  }
+
+  __device__ bool has_indices() const {
+    return lengths.data || batch_index.data || starts.data || table.data;
   }
 
   // Splits that were given no workspace.

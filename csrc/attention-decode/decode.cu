@@ -25,10 +25,13 @@ __global__ void __launch_bounds__(kThreads, 1) attend(const __grid_constant__ Ar
   const uint32_t ring = ptx::shared_address(shared);
   const auto stage_of = [&](unsigned tile) { return ring + tile % kStages * kStageBytes; };
 
-  Job job(a);
-  if constexpr (kLaunchesEarly) ptx::wait_for_previous_kernel(), ptx::let_next_kernel_launch();
-  job.find_keys(a);
+  // Unless it takes indices from the device, a block finds its keys while the last kernel runs.
+  if constexpr (kLaunchesEarly) {
+    if (a.has_indices()) ptx::wait_for_previous_kernel();
+  }
+  const Job job(a);
   Loader loader(a, job);
+  if constexpr (kLaunchesEarly) ptx::wait_for_previous_kernel(), ptx::let_next_kernel_launch();
 #pragma unroll 1
   for (int tile = 0; tile < kStages - 1; ++tile) loader.start(tile, stage_of(tile));
   Queries queries(a, job, reinterpret_cast<uint4*>(shared + kRingBytes));

@@ -40,10 +40,7 @@ struct Job {
     kv_head = next_digit(a.kv_heads);
     sequence = index;
     rows = min(kRows, a.group * a.queries - row_tile * kRows);
-  }
 
-  // The first read of global memory.
-  __device__ void find_keys(const Arguments& a) {
     own_page = a.batch_index.at_or(sequence, sequence);
     const int length = a.lengths.at_or(sequence, a.length), start = a.starts.at_or(sequence, 0);
     cached = min(max(length, 0), a.capacity);

@@ -62,7 +62,7 @@ class Logits {
     const auto fetch = [&]<class Entry>(Entry) {
       entries_.for_each([&](uint32_t& entry, int r, int c) {
         const int key = first + Scores::column(c);
-        const char* address = mask_rows_[r] + key * a_.mask.key_bytes;
+        const char* address = mask_rows_[r] + int64_t{key} * a_.mask.key_bytes;
         if (key < job_.keys.end) entry = *reinterpret_cast<const Entry*>(address);
       });
     };

@@ -134,7 +134,9 @@ __global__ void __launch_bounds__(kThreads) merge_workspace(const __grid_constan
   const int head = a.queries.quotient(index);
   const Row row{a.heads.quotient(head), a.heads.remainder(head), a.queries.remainder(index)};
   const bool exists = row.sequence < a.batch && column < a.dim;
-  if constexpr (kLaunchesEarly) ptx::wait_for_previous_kernel();
+  if constexpr (kLaunchesEarly) {
+    if (exists) ptx::wait_for_previous_kernel();  // the test keeps the arithmetic above before it
+  }
 
   const Part total = merge_splits(a, exists ? a.splits : 0, [&](int split) {
     return Part::load(a.partial(index, split), column, a.dim);
