@@ -174,5 +174,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Compare every tiny language model of Transformers on our attention and on SDPA."""
+    """Compare every tiny language model of Transformers with our ops and without them."""
     run(session, "dev", "tests.models.sweep", *session.posargs)
+    if not session.posargs:
+        run(session, "dev", "tests.models.pretrained")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .core.errors import CookbookError as CookbookError
     from .harness.api.calls import bench as bench
     from .harness.api.calls import check as check
+    from .models.accelerate import accelerate as accelerate
     from .models.huggingface import register_transformers as register_transformers
     from .ops.add.op import add as add
     from .ops.attention.op import attention as attention

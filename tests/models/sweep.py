@@ -1,6 +1,7 @@
-"""Runs every language model that Transformers can build tiny on our hook and on SDPA.
+"""Runs every language model that Transformers can build tiny on our hook, and accelerated.
 
-Fails if one differs or breaks, or if docs/start/huggingface.md lists the exceptions wrongly.
+Fails if one differs from what it was or breaks, or if docs/start/huggingface.md lists the hook's
+exceptions wrongly.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -67,7 +69,7 @@ def generated_statically(model, padding):
 
 
 def trained(model, padding):
-    """The loss and the size of each gradient, with the keywords that Trainer adds."""
+    """The loss and the gradients, with the keywords that Trainer adds."""
     tokens, real = tiny.batch(padding)
     labels = tokens.masked_fill(~real, -100)
     with torch.enable_grad():
@@ -76,7 +78,16 @@ def trained(model, padding):
         ).loss
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-    return torch.stack([loss, *(gradient.norm() for gradient in gradients)])
+    random = torch.Generator().manual_seed(2)
+    # A gradient's size, and its part along a random direction, which a wrong sign would change.
+    along = [(x * torch.randn(x.shape, generator=random)).mean() for x in gradients]
+    return torch.stack([loss, *(gradient.norm() for gradient in gradients), *along])
+
+
+def packed(model, padding):
+    tokens = tiny.batch()[0]
+    positions = torch.cat([torch.arange(length) for length in (9, 1, 14)]).expand_as(tokens)
+    return model(input_ids=tokens, position_ids=positions, use_cache=False).logits
 
 
 USES = [
@@ -86,6 +97,7 @@ USES = [
     (generated, "left"),
     (generated_statically, "left"),
     (trained, "right"),
+    (packed, None),
 ]
 
 
@@ -101,45 +113,79 @@ def has_cap(config):
     return bool(capped) or any(has_cap(part) for part in parts if part is not None)
 
 
-def compare(family, kind):
+def compare(family, kind, way=None):
     """The first outcome that is not EQUAL among a family's variations, or the last."""
     for fields in tiny.variations(family, kind):
-        outcome = compare_one(family, kind, fields)
+        outcome = (way or on_the_hook)(family, kind, fields)
         if outcome.verdict != EQUAL:
             break
     return outcome
 
 
-def compare_one(family, kind, fields):
+class UnbuiltError(Exception):
+    pass
+
+
+@cache
+def reference(family, kind, implementation, **fields):
+    """A model as Transformers has it, and its results in the uses that it supports."""
+    try:
+        model = tiny.tiny_model(family, kind, implementation, **fields)
+    except Exception as error:
+        raise UnbuiltError(summary(error)) from None
+    expected = {}
+    for use, padding in USES:
+        try:
+            expected[use, padding] = run(use, model, padding)
+        except Exception as error:
+            if use is logits:
+                raise UnbuiltError(summary(error)) from None
+    if not all(result.isfinite().all() for (use, _), result in expected.items() if use is logits):
+        raise UnbuiltError("the logits are not finite")
+    return model, expected
+
+
+def difference(model, expected):
+    for (use, padding), right in expected.items():
+        ours = run(use, model, padding)
+        if ours.dtype != right.dtype or not torch.allclose(ours, right, 1e-3, 1e-3, equal_nan=True):
+            error = (ours - right).abs().max()
+            return Outcome(WRONG, f"{use.__name__}, padding {padding}: off by {error:.3g}")
+    return None
+
+
+def accelerated(family, kind, fields):
+    try:
+        implementation = "sdpa" if tiny.model_class(family, kind)._supports_sdpa else "eager"
+        model, expected = reference(family, kind, implementation, **fields)
+    except Exception as error:
+        return Outcome(UNBUILT, summary(error))
+    try:
+        changes = cc.accelerate(model)
+        wrong = difference(model, expected)
+        changes.undo()
+    except Exception as error:
+        return Outcome(BROKEN, summary(error))
+    return wrong or Outcome(EQUAL, " ".join(sorted({part.kind for part in changes.changed})))
+
+
+def on_the_hook(family, kind, fields):
     name = cc.register_transformers()
     try:
         if not tiny.model_class(family, kind)._supports_sdpa:
             return without_sdpa(tiny.model_class(family, kind), name)
-        reference = tiny.tiny_model(family, kind, **fields)
+        model, expected = reference(family, kind, "sdpa", **fields)
+        if has_cap(model.config):  # which Transformers drops on SDPA
+            _, expected = reference(family, kind, "eager", **fields)
     except Exception as error:
         return Outcome(UNBUILT, summary(error))
-    if has_cap(reference.config):  # which Transformers drops on SDPA
-        reference = tiny.tiny_model(family, kind, "eager", **fields)
-
-    expected = {}
-    for use, padding in USES:
-        try:
-            expected[use, padding] = run(use, reference, padding)
-        except Exception as error:
-            if use is logits:
-                return Outcome(UNBUILT, summary(error))
-    if not all(result.isfinite().all() for (use, _), result in expected.items() if use is logits):
-        return Outcome(UNBUILT, "the logits are not finite on SDPA")
 
     try:
         model = tiny.tiny_model(family, kind, name, **fields)
         hook = Mock(wraps=transformers.AttentionInterface()[name])
-        for (use, padding), right in expected.items():
-            with patch.dict(transformers.AttentionInterface._global_mapping, {name: hook}):
-                ours = run(use, model, padding)
-            if not torch.allclose(ours, right, rtol=1e-3, atol=1e-3, equal_nan=True):
-                error = (ours - right).abs().max()
-                return Outcome(WRONG, f"{use.__name__}, padding {padding}: off by {error:.3g}")
+        with patch.dict(transformers.AttentionInterface._global_mapping, {name: hook}):
+            if wrong := difference(model, expected):
+                return wrong
     except cc.CookbookError as error:
         return Outcome(REFUSED if "refuses" in str(error) else BROKEN, summary(error))
     except Exception as error:
@@ -164,13 +210,13 @@ def summary(error):
 
 
 def guarded(family, kind):
-    """`compare` in a process of its own, with a limit on its time and memory."""
+    """Both comparisons in a process of its own, with a limit on its time and memory."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def child():
         held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (held + BYTES_EACH,) * 2)
-        sender.send(compare(family, kind))
+        sender.send((compare(family, kind), compare(family, kind, accelerated)))
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
@@ -178,9 +224,9 @@ def guarded(family, kind):
     try:
         if receiver.poll(SECONDS_EACH):
             return receiver.recv()
-        return Outcome(BROKEN, f"over {SECONDS_EACH} s")
+        return (Outcome(BROKEN, f"over {SECONDS_EACH} s"),) * 2
     except EOFError:
-        return Outcome(BROKEN, "the process died")
+        return (Outcome(BROKEN, "the process died"),) * 2
     finally:
         process.kill()
         process.join()
@@ -206,14 +252,18 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)  # threads do not survive a fork
-    compare("llama", "causal")  # imports what every child would
+    for way in (on_the_hook, accelerated):  # imports what every child would
+        compare("llama", "causal", way)
     counts, surprises = Counter(), []
     for family, kind in models:
         if asked and family not in asked:
             continue
-        outcome = guarded(family, kind)
+        outcome, sped_up = guarded(family, kind)
         print(f"{kind:8}{family:28}{outcome.verdict:16}{outcome.detail}", flush=True)
-        counts[outcome.verdict] += 1
+        print(f"{'':8}{'  accelerated':28}{sped_up.verdict:16}{sped_up.detail}", flush=True)
+        counts.update([outcome.verdict, f"{sped_up.verdict} when accelerated"])
+        if sped_up.verdict not in (EQUAL, UNBUILT):
+            surprises.append(f"{family} ({kind}): {sped_up.verdict} when accelerated")
         if outcome.verdict != documented(family):
             surprises.append(f"{family} ({kind}): {outcome.verdict}, not {documented(family)}")
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))

@@ -29,15 +29,6 @@ def registered():
     assert cc.register_transformers() == NAME
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On tensors this small, threads only wait for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture
 def calls(monkeypatch):
     """The calls that reach cc.attention."""
@@ -161,13 +152,13 @@ def test_a_mask_is_freed_with_its_last_reference(family):
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_a_write_into_the_mask_is_honoured_or_refused(mode):
+def test_a_write_into_the_mask_is_honoured(mode):
     with mode():
         causal, bidirectional = mask_for("gpt2"), mask_for("bert")
         causal[:, :, 0] = bidirectional[:, :, 0] = True
-        assert_close(attend(causal), attend(causal, "sdpa"))
-        with pytest.raises(cc.CookbookError, match="writes into its mask"):
-            attend(bidirectional)
+        for mask in (causal, bidirectional):
+            assert mask[:, :, 0].all()
+            assert_close(attend(mask), attend(mask, "sdpa"))
 
 
 @pytest.mark.parametrize(
@@ -211,8 +202,6 @@ def test_a_cap_on_the_scores_is_applied_though_sdpa_drops_it(padding):
     )
     assert_close(ours, eager)
     assert (ours[0] - sdpa[0]).abs().max() > 0.1
-    with cc.strict(), pytest.raises(cc.CookbookError, match="cap"):
-        model_of("gemma2")(**inputs)
 
 
 @pytest.mark.parametrize("family", ["llama", "bert"])
@@ -261,18 +250,18 @@ def test_a_compiled_model_gets_the_mask_of_keys_in_one_graph(family, checkpointe
         for part in graph.modules():
             for node in getattr(part, "graph", torch.fx.Graph()).nodes:
                 if "cuda_cookbook" in str(node.target):
-                    row_strides.append(node.args[3].meta["example_value"].stride(2))
+                    rows.append(node.args[3].meta["example_value"].size(2))
         return graph
 
     model, inputs = model_of(family, num_hidden_layers=1).train(), inputs_of("left")
-    expected, row_strides = logits_and_gradients(model, inputs), []
+    expected, rows = logits_and_gradients(model, inputs), []
     if checkpointed:
         model.config.use_cache = False
         model.gradient_checkpointing_enable()
         model.disable_input_require_grads()  # a hook that the compiler cannot trace
     compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
     assert_close(logits_and_gradients(compiled, inputs), expected)
-    assert row_strides == [0]
+    assert rows == [1]
 
 
 def test_a_model_that_looks_the_name_up_runs_on_sdpa_and_says_so(tmp_path):

@@ -170,3 +170,21 @@ def batch(padding=None, length=LENGTH, device="cpu"):
     lengths = torch.tensor([length, length // 3, length - 2] if padding else [length] * 3)
     real = torch.arange(length) < lengths[:, None]
     return tokens.to(device), (real.flip(1) if padding == "left" else real).to(device)
+
+
+def inputs_for(way, length=LENGTH, device="cpu"):
+    """A batch with labels. `way` is a padding, or "packed" for three documents in each row."""
+    tokens, real = batch(None if way == "packed" else way, length, device)
+    inputs = {"input_ids": tokens, "labels": tokens.masked_fill(~real, -100)}
+    if way != "packed":
+        return inputs | {"attention_mask": real.long()}
+    documents = [torch.arange(n, device=device) for n in (length // 3, 1, length - length // 3 - 1)]
+    return inputs | {"position_ids": torch.cat(documents).expand_as(tokens), "use_cache": False}
+
+
+def loss_and_gradients(model, inputs):
+    """The logits, the loss, and a list of the gradients."""
+    model.zero_grad()
+    out = model(**inputs)
+    out.loss.backward()
+    return out.logits, out.loss, [x.grad for x in model.parameters() if x.grad is not None]

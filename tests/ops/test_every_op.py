@@ -114,6 +114,7 @@ NOT_OPS = {
     "Case",
     "CookbookError",
     "Recipe",
+    "accelerate",
     "bench",
     "check",
     "explain_attention",

@@ -1,4 +1,4 @@
-"""The function that a Transformers attention layer calls, in place of SDPA's."""
+"""The functions that a Transformers attention layer calls, in place of SDPA's."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from cuda_cookbook.core.errors import UnsupportedError
-from cuda_cookbook.models import masks
+from cuda_cookbook.models import lengths, masks
+from cuda_cookbook.models.formula import formula, repeated
 from cuda_cookbook.models.keywords import refuse_unknown
+from cuda_cookbook.models.layout import NO_LIMIT, Layout
 from cuda_cookbook.ops.attention.op import attention, explain_attention
 from cuda_cookbook.runtime.fallback import before_fallback
 
@@ -40,55 +42,114 @@ def attend(
     **others: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Returns [batch, queries, heads, head size], and the weights if they are asked for."""
-    mask = attention_mask
-    _, heads, queries, _ = query.shape
-    _, key_heads, keys, width = key.shape
+    mask, queries, keys = attention_mask, query.size(2), key.size(2)
     if mask is not None or queries == 1:
         is_causal = False  # a mask holds its own triangle, and a decoding step sees the whole cache
     elif is_causal is None:
         is_causal = getattr(module, "is_causal", True)
+    layout = _layout(mask, is_causal, query, key)
+    documents: Any = (cu_seq_lens_q, cu_seq_lens_k)
+    if cu_seq_lens_q is None and cu_seq_lens_k is None:
+        documents = None
 
     try:
         refuse_unknown(others)
-        padding = None if mask is None else masks.padding_of(mask)
-        is_plain = mask is None or padding is not None
+        is_plain = mask is None or (layout is not None and layout.is_padding)
         if sliding_window and is_plain and 0 < sliding_window < (queries if is_causal else keys):
             # Eager attention and SDPA go by the mask, and FlashAttention by the keyword.
             raise UnsupportedError("its attention gets a `sliding_window` that its mask lacks")
+        if documents:
+            masks.check_documents(cu_seq_lens_q, cu_seq_lens_k, query, key)
         if indices is not None:
-            mask = masks.with_indices(mask, indices, query, key)
-        if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
-            mask = masks.with_documents(mask, cu_seq_lens_q, cu_seq_lens_k, query, key)
+            mask, layout = masks.with_indices(masks.in_full(mask), indices, query, key), None
     except UnsupportedError as error:
         raise UnsupportedError(
             f"cookbook_sdpa refuses {_name_of(module)}: {error}. Use another attn_implementation."
         ) from None
+
+    if position_bias is not None or output_attentions:
+        layout = None
+    if layout is not None:
+        if not (softcap or documents) and _suits_sdpa(layout, queries, keys):
+            return _as_sdpa(query, key, value, mask, dropout, is_causal, scaling, layout), None
+        if lengths.are_taken(layout, documents, query, value):
+            options = (dropout, scaling, softcap or 0.0)
+            return lengths.attend(query, key, value, layout, documents, *options), None
+
+    mask = masks.in_full(mask)
+    if documents:
+        mask = masks.with_documents(mask, documents[0], documents[1], key)
     if position_bias is not None:
         mask = masks.with_bias(mask, position_bias)
-    if is_causal and keys > queries and not output_attentions:  # a static cache's empty slots
+    if output_attentions:
+        reason = "the kernels return no attention weights"
+        before_fallback("attention", reason, on_gpu=query.is_cuda)
+        out, weights = formula(query, key, value, mask, dropout, is_causal, scaling, softcap)
+        return out.transpose(1, 2).contiguous(), weights
+    if is_causal and keys > queries:  # a static cache's empty slots
         key, value = key[:, :, :queries], value[:, :, :queries]
         mask = None if mask is None else mask[..., :queries]
+    if softcap:
+        band = Layout(right=0 if is_causal else NO_LIMIT)
+        return lengths.attend_masked(query, key, value, mask, band, dropout, scaling, softcap), None
+    return _as_sdpa(query, key, value, mask, dropout, is_causal, scaling), None
 
-    if softcap or output_attentions:
-        reason = "cap no scores" if softcap else "return no attention weights"
-        before_fallback("attention", f"the kernels {reason}", on_gpu=query.is_cuda)
-        out, weights = _formula(query, key, value, mask, dropout, is_causal, scaling, softcap)
-        return out.transpose(1, 2).contiguous(), weights if output_attentions else None
 
-    grouped = bool(key_heads != heads)
-    compact, compact_is_causal = mask, is_causal
-    if padding is not None and mask is attention_mask:
-        # A recomputed layer must save the same shapes, though offloading copies its mask in full.
-        compact = padding.keys.expand(-1, -1, queries, -1) if module.training else padding.keys
-        compact_is_causal = padding.is_causal
-    repeats = grouped and (mask is not None or not width == value.shape[3] <= _WIDEST_GROUPED_HEAD)
-    arguments = (query, key, value, compact, dropout, compact_is_causal)
-    if (repeats or compact_is_causal != is_causal) and _falls_back(*arguments, grouped):
+def attend_like_sdpa(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    position_bias: Tensor | None = None,
+    **dropped: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """It reads the arguments that Transformers' SDPA function reads, so that no result changes."""
+    options = (dropout, scaling, is_causal, position_bias)
+    return attend(module, query, key, value, attention_mask, *options)
+
+
+def _layout(mask: Tensor | None, is_causal: bool, query: Tensor, key: Tensor) -> Layout | None:
+    if mask is None:
+        if not is_causal:
+            return Layout()
+        return Layout(right=0) if query.size(2) == key.size(2) else None
+    layout = masks.layout_of(mask)
+    fits = layout is not None and mask.shape == (query.size(0), 1, query.size(2), key.size(2))
+    return layout if fits else None
+
+
+def _suits_sdpa(layout: Layout, queries: int, keys: int) -> bool:
+    """`is_causal` puts the first query on the first key."""
+    return layout.is_padding and (layout.right != 0 or queries == keys)
+
+
+def _as_sdpa(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: float | None,
+    padding: Layout | None = None,
+) -> Tensor:
+    """Through `cc.attention`. `padding` says what `mask` and `is_causal` do."""
+    heads, width = query.size(1), key.size(3)
+    grouped = bool(key.size(1) != heads)
+    compact = (mask, is_causal) if padding is None else (padding.keys, padding.right == 0)
+    is_masked = compact[0] is not None
+    repeats = grouped and (is_masked or not width == value.size(3) <= _WIDEST_GROUPED_HEAD)
+    arguments = (query, key, value, compact[0], dropout, compact[1])
+    if (repeats or (is_masked and compact[1] != is_causal)) and _falls_back(*arguments, grouped):
         if repeats:
-            key, value, grouped = _repeated(key, heads), _repeated(value, heads), False
-        arguments = (query, key, value, mask, dropout, is_causal)  # as Transformers calls SDPA
-    out = attention(*arguments, scale=scaling, enable_gqa=grouped)
-    return out.transpose(1, 2).contiguous(), None
+            key, value, grouped = repeated(key, heads), repeated(value, heads), False
+        # As Transformers calls SDPA.
+        arguments = (query, key, value, masks.in_full(mask), dropout, is_causal)
+    return attention(*arguments, scale=scale, enable_gqa=grouped).transpose(1, 2).contiguous()
 
 
 def _name_of(module: torch.nn.Module) -> str:
@@ -118,33 +179,3 @@ def _falls_back(
         choice = explain_attention(query, key, value, mask, dropout, is_causal, enable_gqa=grouped)
         answer = _goes_to_pytorch[kind] = choice.kernel == "torch"
     return answer
-
-
-def _repeated(tensor: Tensor, heads: int) -> Tensor:
-    return tensor[:, :, None].expand(-1, -1, heads // tensor.size(1), -1, -1).flatten(1, 2)
-
-
-def _formula(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    dropout: float,
-    is_causal: bool,
-    scale: float | None,
-    cap: float | None,
-) -> tuple[Tensor, Tensor]:
-    """The result and the weights, with every score written out."""
-    key, value = _repeated(key, query.size(1)), _repeated(value, query.size(1))
-    scores = (query * (query.size(3) ** -0.5 if scale is None else scale)) @ key.mT
-    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
-    if cap:
-        scores = cap * torch.tanh(scores / cap)
-    if is_causal:
-        scores = masks.with_bias(scores.new_ones(scores.shape[2:], dtype=torch.bool).tril(), scores)
-    weights = masks.with_bias(mask, scores).softmax(-1).to(value.dtype)
-    weights = torch.nn.functional.dropout(weights, dropout)
-    out = weights @ value
-    if mask is not None and mask.dtype == torch.bool:
-        out = out * mask.any(-1, keepdim=True)  # a row that sees nothing is 0, as in SDPA
-    return out, weights

@@ -142,3 +142,30 @@ def flop_formulas() -> list[dict[Any, Any]]:
     counters = (getattr(mode, "counter", None) for mode in _get_current_dispatch_mode_stack())
     owners = (sys.modules.get("torch.utils.flop_counter"), *counters)
     return [owner.flop_registry for owner in owners if owner and hasattr(owner, "flop_registry")]
+
+
+def without_subclass_hooks() -> Any:
+    """A block in which a subclass of Tensor behaves as a plain one."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling a module does more than its class's `forward`."""
+    every = torch.nn.modules.module
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or every._global_forward_hooks
+        or every._global_forward_pre_hooks
+        or every._global_backward_hooks
+        or every._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def with_side_effects(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Lets Dynamo trace, inside a checkpoint, a function that undoes its own side effects."""
+    allow = torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer
+    return allow(function, *args, **kwargs)
