@@ -15,10 +15,7 @@ using Vector = rows::Vector<Element, kLanes>;
 
 // Clusters, and launches that overlap the end of the kernel before them, came with one card.
 constexpr bool kClusters = CLUSTERS;
-#ifndef PDL
-#define PDL 1
-#endif
-constexpr bool kOverlapsLaunches = CLUSTERS && PDL;
+constexpr bool kOverlapsLaunches = CLUSTERS;
 
 // Every kernel starts with this, before it touches global memory.
 __device__ __forceinline__ void follow_previous_kernel() {
@@ -28,10 +25,6 @@ __device__ __forceinline__ void follow_previous_kernel() {
 inline Launch overlapped(Launch shape) {
   shape.overlap_previous = kOverlapsLaunches;
   return shape;
-}
-
-inline int knob(const Call& call, int at, int usual) {
-  return call.scalar_count > at && call.scalars[at] > 0 ? int(call.scalars[at]) : usual;
 }
 
 }  // namespace cookbook::norms

@@ -2,135 +2,220 @@
 // writes it out, so each element is read once. What the registers cannot hold is read again.
 #pragma once
 
-#include "rms-norm/config.cuh"
+#include "common/ptx/prefetch.cuh"
+#include "rms-norm/source.cuh"
 
 namespace cookbook::norms {
 
 using Weight = WEIGHT;
-using WeightVector = rows::Vector<Weight, kLanes>;
 
-// The vectors that a thread holds: few while a small block can hold the row, so that many blocks
-// overlap on an SM, and else as many as fit the 64 registers that 1,024 threads may each have.
-#ifndef LREG
-#define LREG 80
-#endif
-#ifndef UREG
-#define UREG 128
-#endif
-#ifndef FEW
-#define FEW 4
-#endif
-constexpr int kFewSlots = FEW, kManySlots = 8;
-// The registers left for what is loaded beside the row: the residual, or weights and biases.
-constexpr int kSpareWords = 16;
+// There is a kernel for each of three lengths of row.
+struct InBlock {
+  static constexpr int kSlots = 4;  // the vectors that a thread holds
+  static constexpr int kThreads = kClusters ? 512 : 1024, kBlocks = 1;  // the most in a team
+  static constexpr bool kHoldsAll = true;
+  static constexpr int registers(bool, bool) { return 64; }
+};
+
+struct InCluster {
+  static constexpr int kSlots = 8;
+  static constexpr int kThreads = 512, kBlocks = rows::kMostBlocks;
+  static constexpr bool kHoldsAll = true;
+  // The fewest that spill nothing, since each block more on an SM hides more of the waiting.
+  static constexpr int registers(bool is_aligned, bool has_residual) {
+    return is_aligned || has_residual || sizeof(Weight) > sizeof(Element) ? 80 : 72;
+  }
+};
+
+struct Longer {
+  static constexpr int kSlots = 4;
+  static constexpr int kThreads = 512, kBlocks = kClusters ? rows::kMostBlocks : 1;
+  static constexpr bool kHoldsAll = false;
+  static constexpr int registers(bool, bool) { return 128; }
+};
 
 struct Forward {
   rows::Rows<const Element> x, residual;
   const Weight *weight, *bias;  // may be null
-  Element *out, *sum;           // contiguous
+  Element *out, *sum;           // contiguous, and starting on 16 bytes
   Averaging by;
   float weight_offset;
+  int rows_ahead;  // how far on the row is that a team prefetches; 0 for none
 };
 
-// Loads the slots kAtOnce at a time, and then uses them. A load cannot pass an earlier store, so
-// taking them one by one would wait for memory once for each.
-template <int kSlots, int kWords, class Load, class Use>
-__device__ __forceinline__ void in_batches(Load load, Use use) {
-  constexpr int kAtOnce = std::clamp(kSpareWords / kWords, 1, kSlots);
-#pragma unroll
-  for (int first = 0; first < kSlots; first += kAtOnce) {
-    decltype(load(0)) loaded[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) loaded[i] = load(first + i);
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) use(first + i, loaded[i]);
+template <class Formula>
+__device__ __forceinline__ float affine(const Forward& p, float n, float weight, float bias) {
+  return Formula::kHasBias ? fmaf(n, weight, bias) : n * (weight + p.weight_offset);
+}
+
+// A thread's vectors of a row's body, which starts at column `head`.
+template <class Formula, int kSlots, bool kAligned>
+struct Body {
+  // The registers for what is loaded beside the row: the residual, or weights and biases.
+  static constexpr int kSpareWords = kAligned ? 16 : kSlots > 4 ? 10 : 20;
+  using Parameters = Source<Weight, kAligned>;
+  static constexpr int kWindow =
+      std::clamp(kSpareWords / (Parameters::kWords * (1 + Formula::kHasBias)), 1, kSlots);
+
+  rows::Share<kLanes, kSlots, true> share;
+  int head;
+  rows::Held<Element, kLanes, kSlots> held;
+
+  __device__ __forceinline__ void load(const Element* x) {
+    Source<Element, kAligned>{x + head, share.width, 0}.template read<kSlots>(
+        share, [&](int slot, const Vector& vector) { held.slot[slot] = vector; });
   }
-}
 
-// The norm is that of the rounded sum, as it would be after a separate addition.
-template <int kSlots, bool kAligned>
-__device__ __forceinline__ void add_residual(const rows::Share<kLanes, kSlots, kAligned>& share,
-                                             rows::Held<Element, kLanes, kSlots>& held,
-                                             const Element* residual, Element* sum) {
-  in_batches<kSlots, Vector::kWords>(
-      [&](int slot) { return share.load_slot(residual, slot); },
-      [&](int slot, const Vector& addend) {
-        held.slot[slot] = Vector::of([&](int lane) { return held(slot, lane) + addend[lane]; });
-        rows::store<kAligned>(sum, share.column(slot), share.width, held.slot[slot]);
-      });
-}
-
-template <class Formula, int kSlots, bool kAligned>
-__device__ __forceinline__ void write_normalised(const Forward& p,
-                                                 const rows::Share<kLanes, kSlots, kAligned>& share,
-                                                 const rows::Held<Element, kLanes, kSlots>& held,
-                                                 typename Formula::Normaliser normalise,
-                                                 Element* out) {
-  struct Affine {
-    WeightVector weight, bias;
-  };
-  const auto load_or = [&](const Weight* from, int slot, float absent) {
-    return rows::load<kLanes, kAligned>(from, share.column(slot), from ? share.width : 0, absent);
-  };
-  in_batches<kSlots, WeightVector::kWords * (1 + Formula::kHasBias)>(
-      [&](int slot) {
-        return Affine{load_or(p.weight, slot, 1),
-                      Formula::kHasBias ? load_or(p.bias, slot, 0) : WeightVector{}};
-      },
-      [&](int slot, const Affine& affine) {
-        share.store_slot(out, slot, [&](int lane) {
-          const float n = normalise(held(slot, lane)), weight = affine.weight[lane];
-          return Formula::kHasBias ? fmaf(n, weight, affine.bias[lane])
-                                   : n * (weight + p.weight_offset);
+  // The norm is that of the rounded sum, as it would be after a separate addition.
+  __device__ __forceinline__ void add(const Element* residual, Element* sum) {
+    Source<Element, kAligned>{residual + head, share.width, 0}.template read<(kAligned ? 4 : 2)>(
+        share, [&](int slot, const Vector& addend) {
+          held.slot[slot] = Vector::of([&](int lane) { return held(slot, lane) + addend[lane]; });
+          rows::store<true>(sum + head, share.column(slot), share.width, held.slot[slot]);
         });
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void each(Visit visit) {
+    share.for_each([&](int slot, int lane) { visit(held(slot, lane), share.has(slot, lane)); });
+    held.keep_packed();
+  }
+
+  __device__ __forceinline__ void write(const Forward& p, typename Formula::Normaliser normalise,
+                                        Element* out) const {
+    const Parameters weights{p.weight + head, p.weight ? share.width : 0, 1};
+    const Parameters biases{p.bias + head, Formula::kHasBias && p.bias ? share.width : 0, 0};
+
+    // A load cannot pass an earlier store, so the parameters are asked for kWindow slots ahead.
+    typename Parameters::Words weight_words[kWindow], bias_words[kWindow];
+    const auto fetch = [&](int slot) {
+      weight_words[slot % kWindow] = weights.fetch(share.column(slot));
+      if (Formula::kHasBias) bias_words[slot % kWindow] = biases.fetch(share.column(slot));
+    };
+#pragma unroll
+    for (int slot = 0; slot < kWindow; ++slot) fetch(slot);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const auto weight = weights.shifted(weight_words[slot % kWindow]);
+      const auto bias = Formula::kHasBias ? biases.shifted(bias_words[slot % kWindow]) : weight;
+      share.store_slot(out + head, slot, [&](int lane) {
+        return affine<Formula>(p, normalise(held(slot, lane)), weight[lane], bias[lane]);
       });
+      if (slot + kWindow < kSlots) fetch(slot + kWindow);
+    }
+  }
+};
+
+// A thread holds this many of the elements in a row's edges, which sets the smallest team.
+constexpr int kEdgeSlots = 2;
+
+template <int kSlots>
+struct Edges {
+  int first, step, count;  // which of the edges' elements are this thread's
+  int head, body_width;
+  Element held[std::max(kSlots, 1)];
+
+  // Calls `use(element, column)` on each.
+  template <class Use>
+  __device__ __forceinline__ void for_each(Use use) {
+#pragma unroll
+    for (int slot = 0, at = first; slot < kSlots; ++slot, at += step) {
+      if (at < count) use(held[slot], at < head ? at : at + body_width);
+    }
+  }
+};
+
+// An SM has room for only a few long rows, and asks for no memory while it reduces and writes them.
+// So each block asks the L2 cache for its share of a row that a later team will want.
+template <int kSlots>
+__device__ __forceinline__ void prefetch_later_row(const Forward& p, unsigned row, int rank,
+                                                   int width) {
+  const int first = rank * kSlots * kLanes;
+  const int bytes = min(width - first, int(blockDim.x) * kSlots * kLanes) * int(sizeof(Element));
+  if (threadIdx.x != 0 || p.rows_ahead == 0 || row + p.rows_ahead >= p.x.count || bytes <= 0)
+    return;
+  ptx::prefetch_to_l2(p.x[row + p.rows_ahead] + first, bytes);
 }
 
-template <class Formula, int kSlots, bool kAligned>
-__global__ void __maxnreg__(kSlots == kManySlots ? (kAligned ? LREG : UREG) : 64)
+template <class Formula, class Length, bool kAligned>
+__global__ void __maxnreg__(Length::registers(kAligned, Formula::kHasResidual))
     forward(const Forward p) {
-  constexpr bool kIsLong = kSlots == kManySlots;
-  rows::Team<kIsLong && kClusters> team;
+  using Piece = Body<Formula, Length::kSlots, kAligned>;
+  constexpr bool kInCluster = Length::kBlocks > 1;
+  rows::Team<kInCluster> team;
   const unsigned row = team.index();
+  const int width = p.x.width_of(row), middle = body_width(width, kAligned);
   const int64_t start = int64_t{row} * p.x.width;
+  const int head = kAligned ? 0 : kLanes - start % kLanes;
   const Element* x = p.x[row];
-  const rows::Share<kLanes, kSlots, kAligned> share(team, x, p.x.width_of(row));
 
-  // Calls `visit(piece)` on each vector that follows the held ones.
-  const auto for_the_rest = [&](auto visit) {
-    if constexpr (kIsLong) {
-      rows::Share<kLanes, 1, kAligned> piece(team, p.x[row], share.width);
+  Piece body{{team, x, middle}, head};
+  Edges<kAligned     ? 0
+        : kInCluster ? 1
+                     : kEdgeSlots>
+      edges{team.rank(), team.size(), width - middle, head, middle};
+  // Calls `use(piece)` on each piece that follows the held one, freshly loaded.
+  const auto for_the_rest = [&](auto use) {
+    if constexpr (!Length::kHoldsAll) {
+      Piece piece{body.share, head};
 #pragma unroll 1
-      for (piece.first = share.column(kSlots); piece.remains(); piece.next()) visit(piece);
+      for (piece.share.next(); piece.share.remains(); piece.share.next()) {
+        piece.load(x);
+        use(piece);
+      }
     }
   };
 
   follow_previous_kernel();
-  auto held = share.load(x);
+  edges.for_each([&](Element& element, int column) { element = x[column]; });
+  body.load(x);
+  if constexpr (kClusters && Length::kHoldsAll)
+    prefetch_later_row<Length::kSlots>(p, row, team.rank(), middle);
   if (Formula::kHasResidual && p.residual.data) {
     const Element* residual = p.residual[row];
-    add_residual(share, held, residual, p.sum + start);
-    for_the_rest([&](const auto& piece) {
-      auto more = piece.load(x);
-      add_residual(piece, more, residual, p.sum + start);
+    Element* sum = p.sum + start;
+    body.add(residual, sum);
+    edges.for_each([&](Element& element, int column) {
+      sum[column] = element = Element(float(element) + float(residual[column]));
     });
-    x = p.sum + start;  // of which a thread reads only what it wrote
+    for_the_rest([&](Piece& piece) { piece.add(residual, sum); });
+    x = sum;  // of which a thread reads only what it wrote
   }
 
   const auto normalise = Formula::measure(team, p.by, [&](auto visit) {
-    share.for_each([&](int slot, int lane) { visit(held(slot, lane), share.has(slot, lane)); });
-    held.keep_packed();
-    for_the_rest([&](const auto& piece) {
-      const auto more = piece.load(x);
-      piece.for_each([&](int slot, int lane) { visit(more(slot, lane), piece.has(slot, lane)); });
-    });
+    body.each(visit);
+    edges.for_each([&](Element element, int) { visit(float(element), true); });
+    for_the_rest([&](Piece& piece) { piece.each(visit); });
   });
 
-  write_normalised<Formula>(p, share, held, normalise, p.out + start);
-  for_the_rest([&](const auto& piece) {
-    write_normalised<Formula>(p, piece, piece.load(x), normalise, p.out + start);
+  Element* out = p.out + start;
+  edges.for_each([&](Element element, int column) {
+    const float weight = p.weight ? float(p.weight[column]) : 1;
+    const float bias = Formula::kHasBias && p.bias ? float(p.bias[column]) : 0;
+    out[column] = Element(affine<Formula>(p, normalise(float(element)), weight, bias));
   });
+  body.write(p, normalise, out);
+  for_the_rest([&](Piece& piece) { piece.write(p, normalise, out); });
 }
+
+// Returns false, and launches nothing, where the rows are too long for this kernel.
+template <class Formula, class Length, bool kAligned>
+bool try_forward(const Call& call, const Forward& p) {
+  const int vectors = body_width(p.x.width, kAligned) / kLanes;
+  const int threads =
+      std::max(ceil_div(vectors, Length::kSlots), kAligned ? 1 : kMostEdge / kEdgeSlots);
+  if (Length::kHoldsAll && threads > Length::kBlocks * Length::kThreads) return false;
+  // Small blocks pack an SM's registers best.
+  const rows::TeamLimits limits{
+      .threads = Length::kThreads, .blocks = Length::kBlocks, .split_above = 128};
+  launch<forward<Formula, Length, kAligned>>(
+      call, overlapped(rows::teams_for(p.x.count, threads, limits)), p);
+  return true;
+}
+
+// Far enough to cover memory's latency. Twice as far, and lines are evicted before they are used.
+constexpr int kPrefetchedBytes = 4 << 20;
+constexpr int kShortestPrefetchedBytes = 16 << 10;  // shorter rows keep memory busy unaided
 
 // Inputs: x, residual, weight, bias. Outputs: the norm, the sum. Scalars: eps, the weight's offset.
 template <class Formula>
@@ -138,23 +223,28 @@ void run_forward(const Call& call) {
   const rows::Rows<const Element> x(call.inputs[0]), residual(call.inputs[1]);
   const rows::Rows<const Weight> weight(call.inputs[2]), bias(call.inputs[3]);
   const rows::Rows<Element> out(call.outputs[0]), sum(call.outputs[1]);
-  const Averaging by{1.0f / x.width, float(call.scalars[0])};
-  const Forward p{x,        residual, weight.data, bias.data,
-                  out.data, sum.data, by,          float(call.scalars[1])};
+  require((uintptr_t(out.data) | uintptr_t(sum.data)) % rows::kVectorBytes == 0,
+          "an output is not aligned");
+  const int64_t row_bytes = x.width * sizeof(Element);
+  // With a residual, twice the loads are in flight already.
+  const bool prefetches = row_bytes > kShortestPrefetchedBytes && !residual.data;
+  const Forward p{.x = x,
+                  .residual = residual,
+                  .weight = weight.data,
+                  .bias = bias.data,
+                  .out = out.data,
+                  .sum = sum.data,
+                  .by = {1.0f / x.width, float(call.scalars[0])},
+                  .weight_offset = float(call.scalars[1]),
+                  .rows_ahead = prefetches ? int(kPrefetchedBytes / row_bytes) : 0};
 
   const auto all_aligned = [](const auto&... each) { return (each.is_aligned(kLanes) && ...); };
-  rows::with_constant(all_aligned(x, residual, weight, bias, out, sum), [&](auto aligned) {
-    const int vectors = rows::vectors_in(x.width, kLanes, aligned);
-    if (const int threads = ceil_div(vectors, kFewSlots); threads <= knob(call, 2, 512)) {
-      const Launch shape = rows::teams_for(x.count, threads, {.fill_to = knob(call, 3, 128)});
-      launch<forward<Formula, kFewSlots, aligned>>(call, overlapped(shape), p);
-    } else {
-      const Launch shape = rows::teams_for(x.count, ceil_div(vectors, kManySlots),
-                                           {.threads = 512,
-                                            .blocks = kClusters ? rows::kMostBlocks : 1,
-                                            .split_above = knob(call, 4, 256)});
-      launch<forward<Formula, kManySlots, aligned>>(call, overlapped(shape), p);
+  rows::with_constant(all_aligned(x, residual, weight, bias), [&](auto aligned) {
+    if (try_forward<Formula, InBlock, aligned>(call, p)) return;
+    if constexpr (kClusters) {
+      if (try_forward<Formula, InCluster, aligned>(call, p)) return;
     }
+    try_forward<Formula, Longer, aligned>(call, p);
   });
 }
 

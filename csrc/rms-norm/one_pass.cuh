@@ -9,19 +9,14 @@
 namespace cookbook::norms::one_pass {
 
 // A thread has 16 columns, which with their weights and sums need up to 128 registers.
-#ifndef BT
-#define BT 512
-#endif
-#ifndef BPS
-#define BPS 1
-#endif
-constexpr int kThreads = BT;
+constexpr int kThreads = 512;
 constexpr int kSlots = 16 / kLanes;
 // The two SMs of a pair can always be given to one cluster, so that none is left idle.
 constexpr int kMostBlocks = kClusters ? 2 : 1;
-// The rows that a team has on the way. Half as many of fp32 are as many bytes.
-constexpr bool kPrefetches = PREFETCH > 0;
-constexpr int kStages = std::max<int>(1, PREFETCH * 2 / sizeof(Element));
+constexpr bool kPrefetches = PREFETCH;
+// One row on the way for each team is usually fastest. A block whose rows come to no more than this
+// leaves memory idle, and takes two.
+constexpr int kTooFewBytes = 24 << 10;
 
 using Share = rows::Share<kLanes, kSlots, true>;
 using Held = rows::Held<Element, kLanes, kSlots>;
@@ -52,7 +47,9 @@ class Ring {
     return held;
   }
 
-  static int bytes(int tensors) { return kStages * tensors * kSlots * kThreads * sizeof(Vector); }
+  static int bytes(int stages, int tensors) {
+    return stages * tensors * kSlots * kThreads * sizeof(Vector);
+  }
 
  private:
   __device__ __forceinline__ Vector* at(int stage, int tensor, int slot) const {
@@ -64,8 +61,10 @@ class Ring {
 };
 
 template <class Formula>
-__global__ void __launch_bounds__(kThreads, BPS) kernel(const Backward p, const unsigned teams) {
-  extern __shared__ Vector memory[];
+__global__ void __launch_bounds__(kThreads, 1)
+    kernel(const Backward p, const unsigned teams, const int stages) {
+  // A warp's copies are merged into whole requests only where they fill whole lines of the ring.
+  extern __shared__ __align__(128) Vector memory[];
   rows::Team<kClusters> team;
   const Share share(team, p.x.data, p.x.width);
   const bool has_dsum = Formula::kHasResidual && p.dsum.data;
@@ -83,7 +82,7 @@ __global__ void __launch_bounds__(kThreads, BPS) kernel(const Backward p, const 
   follow_previous_kernel();
   if constexpr (kOverlapsLaunches) ptx::let_next_kernel_launch();
   if constexpr (kPrefetches) {
-    for (int stage = 0; stage < kStages; ++stage) fetch(stage, team.index() + stage * teams);
+    for (int stage = 0; stage < stages; ++stage) fetch(stage, team.index() + stage * teams);
   }
   Columns<Formula, kSlots> columns(p, share);
 
@@ -91,11 +90,11 @@ __global__ void __launch_bounds__(kThreads, BPS) kernel(const Backward p, const 
   int stage = 0;
   for (unsigned turn = team.index(); turn - threadIdx.y < p.x.count; turn += teams) {
     if constexpr (!kPrefetches) fetch(stage, turn);
-    ptx::wait_for_copies<kStages - 1>();
+    stages == 1 ? ptx::wait_for_copies<0>() : ptx::wait_for_copies<1>();
     const Held x = ring.read(stage, 0), dy = ring.read(stage, 1);
     const Held dsum = has_dsum ? ring.read(stage, 2) : Held{};
-    if constexpr (kPrefetches) fetch(stage, turn + kStages * teams);
-    stage = stage + 1 == kStages ? 0 : stage + 1;
+    if constexpr (kPrefetches) fetch(stage, turn + stages * teams);
+    stage = stage + 1 == stages ? 0 : stage + 1;
 
     const auto terms = Formula::terms(team, p.by, [&](auto visit) {
       share.for_each([&](int slot, int lane) {
@@ -122,11 +121,15 @@ int run(const Call& call, const Backward& p, int most_parts) {
   Launch shape = rows::teams_for(
       p.x.count, ceil_div(p.x.width, kSlots * kLanes),
       {.threads = kThreads, .blocks = kMostBlocks, .split_above = kThreads, .fill_to = kThreads});
-  const int resident = std::max<int>(1, knob(call, 3, BPS * sm_count(call)) / shape.cluster);
+  const int resident = std::max<int>(1, sm_count(call) / shape.cluster);
   const int parts = std::min({resident, int(shape.grid.x / shape.cluster), most_parts});
   shape.grid = parts * shape.cluster;
-  shape.shared_bytes = Ring::bytes(p.dsum.data ? 3 : 2);
-  launch<kernel<Formula>>(call, overlapped(shape), p, parts * shape.block.y);
+  const int tensors = p.dsum.data ? 3 : 2;
+  const int turn_bytes = tensors * shape.block.y * p.x.width * sizeof(Element) / shape.cluster;
+  // Two stages of fp32 would not fit the shared memory of every card.
+  const int stages = kPrefetches && sizeof(Element) == 2 && turn_bytes <= kTooFewBytes ? 2 : 1;
+  shape.shared_bytes = Ring::bytes(stages, tensors);
+  launch<kernel<Formula>>(call, overlapped(shape), p, parts * shape.block.y, stages);
   return parts;
 }
 

@@ -12,6 +12,7 @@ from cuda_cookbook.harness.check.inputs import draw_arguments
 from cuda_cookbook.harness.check.judge import expect, judge
 from cuda_cookbook.ops.layer_norm import pytorch as layer_norm_formulas
 from cuda_cookbook.ops.registry import built_in_recipe
+from cuda_cookbook.ops.rms_norm import launches
 from cuda_cookbook.ops.rms_norm import pytorch as rms_norm_formulas
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -246,6 +247,16 @@ def test_a_parameter_may_be_absent_or_frozen(name, width):
             for other in (None, parameter.detach()):
                 assert_trains_right(name, inputs, [*parameters[:at], other, *parameters[at + 1 :]])
         assert_trains_right(name, inputs, [None] * len(parameters))
+
+
+@pytest.mark.gpu
+@each_norm
+def test_both_passes_of_a_repeated_call_are_replayed(name, monkeypatch):
+    inputs, parameters = draw(name, (4, 75, 768))
+    for _ in range(2):
+        assert_trains_right(name, inputs, parameters)
+    monkeypatch.delattr(launches, "as_rows")  # which every launch that is worked out anew calls
+    assert_trains_right(name, inputs, parameters)
 
 
 @pytest.mark.gpu

@@ -15,6 +15,7 @@ _EDGE, _ON_CPU_TOO = ("edge",), ("edge", "cpu")
 # What a candidate gets unless it asks for more.
 FORWARD_CASES = ("forward", "small-forward", "ragged-forward")
 UNTIMED = (
+    Case("small", training(256, 512, "fp32"), tags=("cpu",)),
     Case("small-forward", training(256, 512, "fp32", train=False), tags=("cpu",)),
     Case("ragged-forward", training(77, 1031, "bf16", train=False), tags=_ON_CPU_TOO),
     Case("no-rows", training(0, 64, "bf16"), tags=_ON_CPU_TOO),

@@ -13,7 +13,6 @@ _WIDEST_IN_ONE_PASS = 16384
 _NARROWEST_TILE = 4096  # of columns, for which an SM is given a row of partial sums
 _PARTS_MULTIPLE = 8  # the elements in a vector; two_passes.cuh says why
 _TERMS_PER_ROW = 5  # floats; LayerNorm has the most
-TUNE: tuple[float, ...] = ()
 
 
 def empty_output(x: Tensor, *others: object) -> Tensor:
@@ -35,7 +34,7 @@ def launch_forward(
         weight, bias = weight.float(), bias.float()
     if x.numel():
         outputs = [*map(as_rows, results), None][:2]
-        run([*map(_as_rows, (x, residual, weight, bias))], outputs, (eps, weight_offset, *TUNE))
+        run([*map(_as_rows, (x, residual, weight, bias))], outputs, (eps, weight_offset))
     return results
 
 
@@ -64,7 +63,7 @@ def launch_backward(
     workspace = x.new_empty(partial_floats + _TERMS_PER_ROW * count, dtype=torch.float32)
     wanted = [gradient if gradient.numel() else None for gradient in parameters]
     outputs = (as_rows(dx), *[*wanted, None][:2], workspace)
-    run([*map(_as_rows, inputs)], outputs, (eps, weight_offset, parts, *TUNE))
+    run([*map(_as_rows, inputs)], outputs, (eps, weight_offset, parts))
     return gradients
 
 

@@ -35,8 +35,8 @@ _ONE_PASS = _TWO_PASSES.switch(
 )
 _PREFETCH = _ONE_PASS.switch(
     "prefetch",
-    "The next two rows are on their way to shared memory while this one is reduced.",
-    prefetch=2,
+    "The next row is on its way to shared memory while this one is reduced.",
+    prefetch=1,
 )
 SHIPPED = replace(
     _PREFETCH.switch(
