@@ -52,9 +52,9 @@ def test_it_takes_few_queries_against_many_keys(card):
 
 
 def test_keys_are_split_until_the_card_is_busy():
-    assert 64 <= 8 * split_for(DECODE, LLAMA._replace(keys=32768), H100).count <= 264
-    assert split_for(DECODE, LLAMA._replace(batch=16), H100).count == 1
-    assert split_for(DECODE, LLAMA._replace(keys=1), H100).count == 1
+    assert 64 <= 8 * split_for(DECODE, LLAMA._replace(keys=32768), H100).parts <= 264
+    assert split_for(DECODE, LLAMA._replace(batch=16), H100).parts == 1
+    assert split_for(DECODE, LLAMA._replace(keys=1), H100).parts == 1
 
 
 def test_only_hopper_merges_in_clusters():

@@ -7,7 +7,7 @@ from cuda_cookbook.core.recipe import Case, Value
 from cuda_cookbook.ops.attention.cases import MASKS
 
 # Each family is one compiled unit, and the cases keep to these so that a build stays short.
-_LLAMA = {"heads": 32, "kv_heads": 8, "seq": 1, "dim": 128, "dtype": "bf16"}
+_LLAMA: dict[str, Value] = {"heads": 32, "kv_heads": 8, "seq": 1, "dim": 128, "dtype": "bf16"}
 _MANY_ROWS = {**_LLAMA, "heads": 8, "kv_heads": 2, "seq": 16}
 _MASKED = {"heads": 14, "kv_heads": 2, "seq": 3, "dim": 64, "mask": "padding"}
 _WIDE = {"heads": 8, "kv_heads": 4, "seq": 1, "dim": 256}

@@ -68,11 +68,11 @@ def _launch(variant: Variant, problem: Problem, run: Run, *arguments: Any) -> tu
     read, written = (caches, neither) if k is None else (neither, caches)
     split = variants.split_for(variant, problem, card_of(out.device))
     if call.num_splits:
-        split = split._replace(count=min(call.num_splits, _MOST_SPLITS), in_cluster=False)
+        split = split._replace(parts=min(call.num_splits, _MOST_SPLITS), in_cluster=False)
     run(
         (q, *read, None, k, v, *map(_as_int32, arguments[5:9])),
         (*written, out.transpose(1, 2), lse, workspace(problem, split, out)),
-        (call.scale, call.left, call.right, False, call.softcap, call.common_length, split.count),
+        (call.scale, call.left, call.right, False, call.softcap, call.common_length, split.parts),
     )
     for cache, copy in zip(arguments[1:3], written, strict=True):
         if copy is not None and copy.data_ptr() != cache.data_ptr():

@@ -16,10 +16,10 @@ _TAIL_FLOATS = 4  # a partial softmax's maximum and sum, padded to 16 bytes
 
 def workspace(problem: Problem, split: Split, beside: Tensor) -> Tensor | None:
     """Room for each row's partial softmaxes. Splits that get none merge in a cluster."""
-    if split.count == 1 or split.in_cluster:
+    if split.parts == 1 or split.in_cluster:
         return None
     rows = problem.batch * problem.heads * problem.queries
-    return beside.new_empty(rows * split.count * (problem.dim + _TAIL_FLOATS), dtype=torch.float32)
+    return beside.new_empty(rows * split.parts * (problem.dim + _TAIL_FLOATS), dtype=torch.float32)
 
 
 def launch(
@@ -39,5 +39,5 @@ def launch(
     run(
         (query, key, value, mask, None, None, None, None, None, None),
         (None, None, out, None, workspace(problem, split, out)),
-        (scale, NO_LIMIT, 0 if causal else NO_LIMIT, True, 0.0, problem.keys, split.count),
+        (scale, NO_LIMIT, 0 if causal else NO_LIMIT, True, 0.0, problem.keys, split.parts),
     )

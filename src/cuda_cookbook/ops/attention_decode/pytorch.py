@@ -125,4 +125,5 @@ def rotated(call: CacheCall, cos: Any, sin: Any, interleaved: bool) -> CacheCall
 
     # Without a causal mask or a window, flash_attn puts every query at the first new position.
     is_ordered = call.left >= 0 or call.right >= 0
-    return CacheCall(rotate(call.q, int(is_ordered)), *call[1:3], rotate(call.k, 1), *call[4:])
+    q, k = rotate(call.q, int(is_ordered)), rotate(call.k, 1)
+    return CacheCall._make((q, *call[1:3], k, *call[4:]))

@@ -32,7 +32,7 @@ _PACE_BY_ROWS = {16: _Pace(0.57, 0.45, 1), 32: _Pace(0.8, 0.55, 2), 64: _Pace(0.
 
 class Split(NamedTuple):
     time_us: float
-    count: int
+    parts: int
     in_cluster: bool
 
 
