@@ -7,7 +7,7 @@
 
 namespace cookbook::cross_entropy {
 
-// Whether the second kernel may be launched while the first still runs.
+// Whether the second kernel may be launched while the first still runs. Such a card has clusters.
 constexpr bool kOverlap = OVERLAP;
 constexpr int kLargestTeam = 512;  // two fit an SM, so that one loads while the other reduces
 
@@ -25,17 +25,18 @@ __device__ __forceinline__ float2 sum_over_block(float2 part) {
 
 // `stats`, unless null, gets each row's maximum and sum. A block's entry in `totals` gets the sums
 // of its rows' losses and weights; without a reduction, `losses` gets each loss instead.
-template <int kSlots, bool kSmooths>
+template <int kSlots, bool kSmooths, bool kClusters>
 __global__ __launch_bounds__(kLargestTeam,
                              kSmooths ? 1 : 2) void row_losses(Problem problem, Numbers losses,
                                                                float2* stats, float2* totals,
                                                                unsigned boundary_bytes) {
   const auto& [logits, targets, weights, reduction] = problem;
   if constexpr (kOverlap) ptx::let_next_kernel_launch();
-  Team team;
+  Team<kClusters> team;
+  const unsigned teams =
+      kClusters ? gridDim.x / (team.size() / blockDim.x) : gridDim.x * blockDim.y;
   float2 total{};
-  for (unsigned first = blockIdx.x * blockDim.y; first < logits.count;
-       first += gridDim.x * blockDim.y) {
+  for (unsigned first = team.index() - threadIdx.y; first < logits.count; first += teams) {
     const unsigned row = first + threadIdx.y;
     const int64_t given = targets.of(row, logits.count);
     const Element* x = logits[row];
@@ -101,7 +102,7 @@ __global__ __launch_bounds__(kMostThreads) void add_totals(const float2* totals,
 }
 
 // The outputs are the loss, the rows' statistics, the mean's divisor, and room for the totals.
-template <int kSlots>
+template <int kSlots, bool kClusters = false>
 void launch_forward(const Call& call, const TeamLimits& limits) {
   const Problem problem(call);
   const Numbers loss(call.outputs[0]);
@@ -109,14 +110,16 @@ void launch_forward(const Call& call, const TeamLimits& limits) {
   float2* totals = call.outputs[3].as<float2>();
   // A long row is cut into equal pieces, so that the last is not mostly filling.
   const int threads = std::max(1, ceil_div(problem.logits.width / kLanes, kSlots));
-  const int pieces = ceil_div(threads, limits.threads);
+  const int pieces = ceil_div(threads, limits.threads * limits.blocks);
   Launch shape = teams_for(problem.logits.count, ceil_div(threads, pieces), limits);
-  shape.grid.x = std::min<int64_t>(shape.grid.x, call.outputs[3].size[0]);
+  shape.grid.x =
+      std::min<int64_t>(shape.grid.x, call.outputs[3].size[0] / shape.cluster * shape.cluster);
   // A warp's load touches fewer cache lines if it starts on one, but that makes the head longer.
   constexpr unsigned kLineBytes = 128;
   const unsigned boundary_bytes = shape.block.x >= kLineBytes ? kLineBytes : kVectorBytes;
   with_constant(problem.targets.smoothing > 0, [&](auto smooths) {
-    launch<row_losses<kSlots, smooths>>(call, shape, problem, loss, stats, totals, boundary_bytes);
+    launch<row_losses<kSlots, smooths, kClusters>>(call, shape, problem, loss, stats, totals,
+                                                   boundary_bytes);
   });
   if (problem.reduction == Reduction::kNone) return;
   launch<add_totals>(call, {.grid = 1, .block = kMostThreads, .overlap_previous = kOverlap}, totals,

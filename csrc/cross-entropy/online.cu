@@ -9,18 +9,24 @@
 namespace cookbook::cross_entropy {
 
 void run(const Call& call) {
+  if (call.input_count > 3) return launch_backward<2>(call, {.threads = 128});
+
   // Eight vectors a thread keep more bytes in flight, but leave a short row so few threads that
   // their loads no longer fill a cache line.
-  constexpr int kShortRow = 32 * kLanes;
-  if (call.input_count > 3) {
-    launch_backward<2>(call, {.threads = 128});
-  } else if (Problem(call).logits.width <= kShortRow) {
-    launch_forward<4>(call, {});
+  constexpr int kShortRow = 32 * kLanes, kSlots = 8;
+  // Larger blocks make fewer streams through DRAM. But with few rows, the last blocks would each
+  // walk a long row while the GPU stands empty, so there a cluster shares the row.
+  constexpr int kManyRows = 2048, kThreads = kLargestTeam / 2;
+  const Rows<const Element> logits(call.inputs[0]);
+  if (logits.width <= kShortRow) {
+    launch_forward<kSlots / 2>(call, {});
+  } else if (logits.count >= kManyRows) {
+    launch_forward<kSlots>(call, {.threads = kLargestTeam, .fill_to = kThreads});
+  } else if (kOverlap && logits.width > kLargestTeam * kSlots * kLanes) {
+    launch_forward<kSlots, kOverlap>(
+        call, {.threads = kThreads, .blocks = kMostBlocks, .split_above = kThreads});
   } else {
-    // Larger blocks make fewer streams through DRAM, but few rows then end in a long, thin wave.
-    constexpr int kManyRows = 2048;
-    const int threads = Problem(call).logits.count >= kManyRows ? kLargestTeam : kLargestTeam / 2;
-    launch_forward<8>(call, {.threads = threads, .fill_to = 256});
+    launch_forward<kSlots>(call, {.threads = kThreads, .fill_to = kThreads});
   }
 }
 

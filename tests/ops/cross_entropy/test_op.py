@@ -102,6 +102,18 @@ def test_the_mean_of_many_rows_has_the_same_bits_twice():
     assert torch.equal(cc.cross_entropy(logits, target), cc.cross_entropy(logits, target))
 
 
+@pytest.mark.gpu
+def test_a_cluster_takes_several_rows_in_turn():
+    logits, target = draw(2047, 70001, torch.bfloat16)
+    with cc.strict():
+        found = cc.cross_entropy(logits, target, reduction="none", label_smoothing=0.1)
+        mean = fp32_cross_entropy(logits, target)
+    wide = logits.float()
+    expected = F.cross_entropy(wide, target, reduction="none", label_smoothing=0.1)
+    torch.testing.assert_close(found, expected.bfloat16())
+    torch.testing.assert_close(mean, F.cross_entropy(wide, target), atol=0, rtol=1e-5)
+
+
 @each_device
 def test_a_model_gets_an_fp32_loss_from_bf16_logits(device):
     logits, target = draw(50, 1000, torch.bfloat16, device)
