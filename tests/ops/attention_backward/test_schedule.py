@@ -11,7 +11,8 @@ GROUPED = Problem(batch=1, heads=32, kv_heads=1, queries=2048, keys=2048, dim=12
 def test_a_group_is_shared_out_only_where_the_gpu_would_idle(causal):
     few = GROUPED._replace(causal=causal)
     assert schedule_for(few, MULTIPROCESSORS).shares >= 8
-    assert schedule_for(few._replace(batch=33), MULTIPROCESSORS).shares == 1
+    many = few._replace(batch=66, queries=1024, keys=1024)
+    assert schedule_for(many, MULTIPROCESSORS).shares == 1
 
 
 def test_under_a_window_an_item_holds_only_the_heads_that_stay_in_l2():
