@@ -13,6 +13,7 @@ from cuda_cookbook import flash
 from cuda_cookbook.ops.flash_attention.reference import reference
 from cuda_cookbook.ops.flash_attention_backward.reference import reference as gradients
 from cuda_cookbook.ops.flash_attention_backward.training import both_passes
+from cuda_cookbook.runtime import fallback
 
 pytestmark = pytest.mark.usefixtures("each_family")
 
@@ -228,7 +229,8 @@ def test_pytorch_takes_over_and_can_be_captured(drawn, public, features):
     assert_near(out, reference(*tensors[:3], **options))
 
 
-def test_alibi_goes_to_pytorch_with_a_warning_that_names_it():
+def test_alibi_goes_to_pytorch_with_a_warning_that_names_it(monkeypatch):
+    monkeypatch.setattr(fallback, "_warned", set())
     q = torch.randn(1, 9, 2, 64, dtype=torch.half, device="cuda")
     with pytest.warns(UserWarning, match="alibi_slopes"):
         out = flash.flash_attn_func(q, q, q, alibi_slopes=torch.full((2,), 100.0, device="cuda"))
