@@ -212,7 +212,8 @@ def fp32_cross_entropy(
 
 def bind(variant: Variant) -> Callable[..., Any]:
     """Given `upstream`, it returns the logits' gradient too."""
-    bound = CROSS_ENTROPY.bind(variant)
+    # Under a dispatch mode, such as the fuzzer's, only the registered op has gradients.
+    bound = CROSS_ENTROPY.run if variant == ONLINE else CROSS_ENTROPY.bind(variant)
 
     def run(
         logits: Tensor,

@@ -226,7 +226,8 @@ def linear_cross_entropy(
 
 def bind(variant: Variant) -> Callable[..., Any]:
     """Given `upstream`, it returns the gradients of `x` and `weight` too."""
-    bound = LINEAR_CROSS_ENTROPY.bind(variant)
+    # Under a dispatch mode, such as the fuzzer's, only the registered op has gradients.
+    bound = LINEAR_CROSS_ENTROPY.run if variant == IN_PLACE else LINEAR_CROSS_ENTROPY.bind(variant)
 
     def run(
         x: Tensor,
