@@ -226,7 +226,7 @@ def bind(variant: Variant) -> Callable[..., Tensors]:
         outputs = (plain(x, *rest),) if residual is None else fused(x, residual, *rest)
         if upstream is None:
             return outputs
-        total = x if residual is None else outputs[1]
+        total = x if residual is None else outputs[1]  # type: ignore[misc]
         options = (EPS, weight_offset, weight.dtype)
         return (*outputs, *backward(upstream, total, weight, sum_upstream, *options))
 
