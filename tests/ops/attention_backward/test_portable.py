@@ -1,11 +1,13 @@
 import os
 
 import pytest
+import torch
 
 from cuda_cookbook.core.cards import Card
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.ops.attention.features import FeatureTensors, Options
 from cuda_cookbook.ops.attention.problem import Problem
-from cuda_cookbook.ops.attention_backward.op import kernels_like
+from cuda_cookbook.ops.attention_backward.op import BACKWARD, kernels_like
 from cuda_cookbook.ops.attention_backward.portable_variants import PORTABLE
 from cuda_cookbook.ops.attention_backward.variants import SHIPPED, choose
 from cuda_cookbook.ops.registry import built_in_recipe
@@ -42,3 +44,11 @@ def test_a_rung_runs_with_its_own_family_and_leaves_the_environment_as_it_was(be
         with kernels_like(variant):
             assert portable_forced() == (variant is PORTABLE)
         assert os.environ.get("COOKBOOK_PORTABLE") == before
+
+
+def test_the_masks_gradient_has_room_for_the_padding_of_its_last_row():
+    query, key = torch.empty(1, 2, 3, 8), torch.empty(1, 2, 5, 8)
+    rest = (None, None, *FeatureTensors(), *Options(1.0, False), True)
+    of_mask = BACKWARD.allocate(query, query, query, query, key, key, *rest)[3]
+    assert of_mask.shape == (1, 2, 3, 8)
+    assert of_mask.is_contiguous()

@@ -66,13 +66,9 @@ def _allocate(*given: Any) -> Gradients:
     """dQ, dK and dV; then, if they are wanted, the mask's gradient and each row's for its sink."""
     stats, query, key, value = given[2:6]
     batch, heads, queries, _ = query.shape
-    keys = key.size(2)
-    padded = (keys + _ROW_ALIGNMENT - 1) // _ROW_ALIGNMENT * _ROW_ALIGNMENT
-    layout = (
-        (batch, heads, queries, keys),
-        (heads * queries * padded, queries * padded, padded, 1),
-    )
-    of_mask = query.new_empty_strided(*layout) if given[-1] else query.new_empty(0)
+    # The kernels store several entries at once, so each row is padded, the last one too.
+    padded = (key.size(2) + _ROW_ALIGNMENT - 1) // _ROW_ALIGNMENT * _ROW_ALIGNMENT
+    of_mask = query.new_empty((batch, heads, queries, padded) if given[-1] else (0,))
     of_sinks = stats.new_empty((0,) if given[8] is None else (batch, heads, queries))
     return empty_like(query), empty_like(key), empty_like(value), of_mask, of_sinks
 
@@ -172,7 +168,8 @@ def differentiate(
         grad_out, *saved[:6], grad_lse, *tensors, *options, mask_gradient
     )
     has_sinks = tensors[0] is not None and of_sinks is not None
-    return *found, of_mask if mask_gradient else None, of_sinks.sum((0, 2)) if has_sinks else None
+    of_mask = of_mask[..., : saved[3].size(2)] if mask_gradient else None
+    return *found, of_mask, of_sinks.sum((0, 2)) if has_sinks else None
 
 
 @contextmanager
