@@ -42,7 +42,13 @@ MACHINE = FINGERPRINTS / "machine.json"
 MEASUREMENTS = ("fuzz", "bench", "profile")
 
 # Kernels whose addressing is too intricate to trust to guard bands alone.
-MEMCHECKED = ("attention", "attention-backward", "flash-attention-backward", "matmul")
+MEMCHECKED = (
+    "attention",
+    "attention-backward",
+    "attention-decode",
+    "flash-attention-backward",
+    "matmul",
+)
 
 
 def examine_and_fingerprint() -> tuple[list[Finding], Verdict]:

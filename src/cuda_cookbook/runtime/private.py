@@ -169,3 +169,7 @@ def with_side_effects(function: Callable[..., Any], /, *args: Any, **kwargs: Any
     """Lets Dynamo trace, inside a checkpoint, a function that undoes its own side effects."""
     allow = torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer
     return allow(function, *args, **kwargs)
+
+
+def softmax_gradient(upstream: Tensor, y: Tensor, dim: int) -> Tensor:
+    return torch.ops.aten._softmax_backward_data(upstream, y, dim, y.dtype)

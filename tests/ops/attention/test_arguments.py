@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops.attention.arguments import on_four_axes
+from cuda_cookbook.ops.attention.arguments import on_four_axes, problem_of
 
 
 def zeros(*shape, **where):
@@ -54,3 +54,10 @@ def test_key_padding_is_not_written_out_for_every_query_when_batch_axes_merge():
     *_, mask = on_four_axes(x, x, x, padding, grouped=False)
     assert torch.equal(mask, padding.expand(2, 3, 4, 50, 50).flatten(0, 1))
     assert mask.untyped_storage().nbytes() == 2 * 3 * 50
+
+
+def test_one_head_expanded_to_many_is_decoded_as_one_group():
+    query = torch.empty(2, 8, 1, 64, dtype=torch.float16)
+    key = torch.empty(2, 1, 4096, 64, dtype=torch.float16).expand(2, 8, 4096, 64)
+    assert problem_of(query, key, key, None, False, training=False).kv_heads == 1
+    assert problem_of(query, key, key, None, False, training=True).kv_heads == 8

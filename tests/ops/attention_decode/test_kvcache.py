@@ -311,6 +311,8 @@ WRONG = {
     "softcap must be": {"softcap": -1.0},
     "softmax_scale must be": {"softmax_scale": "1"},
     "num_splits must be": {"num_splits": -1},
+    "window_size must be -1": {"window_size": (-5, 0)},
+    "too few for a cache": {"rotary_cos": torch.ones(4, 8), "rotary_sin": torch.ones(4, 8)},
     "rotary_sin must be a tensor": {"rotary_cos": torch.ones(400, 8)},
     "does not fit heads": {"rotary_cos": torch.ones(400, 65), "rotary_sin": torch.ones(400, 65)},
     "alibi_slopes must have shape": {"alibi_slopes": torch.ones(3)},

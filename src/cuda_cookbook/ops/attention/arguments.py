@@ -128,6 +128,8 @@ def problem_of(
         raise UnsupportedError("key and value have different numbers of heads")
     if value_dim == 0:
         raise UnsupportedError("the head size is not a positive multiple of 8")
+    if not training and kv_heads > 1 and is_one_head(key, value):
+        kv_heads = 1
     sizes: Any = (batch, heads, kv_heads, queries, keys)
     if type(query) in STAND_INS:
         sizes = map(example_size, sizes)
@@ -148,6 +150,11 @@ def problem_of(
         is_additive,
         0 if value_dim == dim else value_dim,
     )
+
+
+def is_one_head(key: Tensor, value: Tensor) -> bool:
+    """One head expanded to many is one group."""
+    return example_size(key.stride(1)) == 0 == example_size(value.stride(1))
 
 
 def strides_fit(tensor: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.attention import variants
-from cuda_cookbook.ops.attention.arguments import empty_output, problem_of, readable
+from cuda_cookbook.ops.attention.arguments import empty_output, is_one_head, problem_of, readable
 from cuda_cookbook.ops.attention.features import (
     FEATURE_SCHEMA,
     OPTION_SCHEMA,
@@ -56,6 +56,8 @@ def _allocate(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Results:
 def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Results:
     (query, key, value, mask), (tensors, options) = given[:4], _parts(given)
     out, stats, lse = _allocate(*given)
+    if is_one_head(key, value):
+        key, value = key[:, :1], value[:, :1]
     if 0 in problem[:6]:
         out.zero_()
         stats.zero_()
@@ -65,8 +67,6 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Result
         inputs = (readable(query), readable(key), readable(value), mask)
         decode(variant, problem, run, *inputs, out, options.scale, problem.causal)
     else:
-        if key.stride(1) == 0 == value.stride(1):  # one head expanded to many is one group
-            key, value = key[:, :1], value[:, :1]
         mapped = mask if variant.needs == "wgmma" else None  # only Hopper has tile maps
         words = planning_words(problem, mapped, tensors.query_offsets)
         run(

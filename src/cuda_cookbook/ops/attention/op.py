@@ -68,12 +68,12 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> tuple[
     out, stats = _allocate(*given)
     if 0 in problem[:6]:
         return out.zero_(), stats
+    if arguments.is_one_head(key, value):
+        key, value = key[:, :1], value[:, :1]
     if variant is DECODE:
         inputs = (readable(query), readable(key), readable(value), mask)
         decode(variant, problem, run, *inputs, out, scale, causal)
         return out, stats
-    if key.stride()[1] == 0 == value.stride(1):  # one head expanded to many is one group
-        key, value = key[:, :1], value[:, :1]
     outputs = [out, stats if training else None]
     if variants.stores_scores(variant):
         outputs.append(query.new_empty((*query.shape[:3], problem.keys), dtype=torch.float32))

@@ -26,7 +26,7 @@ class CacheCall(NamedTuple):
     block_table: Tensor | None
     length: int | None  # `cache_seqlens`, where that is one number
     softmax_scale: float | None
-    left: int  # of the window; negative for no limit
+    left: int  # of the window; -1 for no limit
     right: int
     softcap: float
     num_splits: int
@@ -131,6 +131,10 @@ def _check_options(call: CacheCall) -> None:
         raise CookbookError(f"softmax_scale must be a number or None, not {type(scale).__name__}")
     if not (isinstance(call.left, _INTEGERS) and isinstance(call.right, _INTEGERS)):
         raise CookbookError(f"window_size must be two integers, not {(call.left, call.right)}")
+    if call.left < -1 or call.right < -1:
+        raise CookbookError(
+            f"window_size must be -1, for no limit, or more: {call.left, call.right}"
+        )
     if not isinstance(cap, _NUMBERS) or not 0 <= cap < math.inf:
         raise CookbookError(f"softcap must be a finite number, 0 or more, not {cap!r}")
     if not isinstance(call.num_splits, _INTEGERS) or call.num_splits < 0:

@@ -103,7 +103,7 @@ def _append(call: CacheCall, positions: Tensor, k: Tensor, v: Tensor) -> None:
 
 
 def rotated(call: CacheCall, cos: Any, sin: Any, interleaved: bool) -> CacheCall:
-    """With rotary embeddings on `q` and `k`. A position past the tables gets their last row."""
+    """With rotary embeddings on `q` and `k`. Rows past a full cache get the last angles."""
     if call.k is None:
         raise CookbookError("rotary_cos and rotary_sin need the new keys, k")
     check_tensor("rotary_cos", cos, call.q, ("positions", "pairs"))
@@ -111,6 +111,10 @@ def rotated(call: CacheCall, cos: Any, sin: Any, interleaved: bool) -> CacheCall
     if cos.shape[0] == 0 or 2 * cos.shape[1] > call.q.shape[3]:
         raise CookbookError(
             f"rotary_cos of shape {list(cos.shape)} does not fit heads of {call.q.shape[3]}"
+        )
+    if cos.shape[0] < call.capacity:
+        raise CookbookError(
+            f"rotary_cos has {cos.shape[0]} positions, too few for a cache of {call.capacity}"
         )
     lengths, width = _lengths(call), 2 * cos.shape[1]
 

@@ -12,6 +12,7 @@ from cuda_cookbook.ops.rows import as_rows, count_and_width, lies_in_rows
 from cuda_cookbook.ops.softmax.variants import Problem, choose, config_for, slower
 from cuda_cookbook.runtime.operator import Operator
 from cuda_cookbook.runtime.plans import Run
+from cuda_cookbook.runtime.private import softmax_gradient
 from cuda_cookbook.runtime.tensors import ELEMENTS, common_element, same_shape
 
 _torch_softmax = torch.softmax  # still PyTorch's after `torch.softmax = cc.softmax`
@@ -100,7 +101,7 @@ def _launch_backward(variant: Variant, problem: Problem, run: Run, *given: Any) 
 
 
 def _pytorchs_backward(y: Tensor, upstream: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    return torch.ops.aten._softmax_backward_data(upstream, y, dim, y.dtype).to(dtype)
+    return softmax_gradient(upstream, y, dim).to(dtype)
 
 
 BACKWARD = Operator(
