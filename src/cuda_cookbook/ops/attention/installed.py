@@ -1,7 +1,6 @@
 """Which of FlashAttention's packages are installed, found without importing them."""
 
 from functools import cache
-from importlib.metadata import distributions
 from importlib.util import find_spec
 
 
@@ -10,8 +9,3 @@ def has_flash_attn() -> bool:
     """FlashAttention-4 alone makes `flash_attn` a namespace, which has no file of its own."""
     spec = find_spec("flash_attn")
     return spec is not None and spec.origin is not None
-
-
-@cache
-def has_flash_attention_4() -> bool:
-    return find_spec("flash_attn") is not None and any(distributions(name="flash-attn-4"))

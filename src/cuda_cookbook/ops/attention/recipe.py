@@ -11,7 +11,7 @@ from cuda_cookbook.ops.attention.cases import (
     sizes_of,
     value_dim_of,
 )
-from cuda_cookbook.ops.attention.installed import has_flash_attention_4, has_flash_attn
+from cuda_cookbook.ops.attention.installed import has_flash_attn
 from cuda_cookbook.ops.attention.problem import MaskKind, Problem
 from cuda_cookbook.ops.attention.variants import VARIANTS, config_for
 
@@ -47,8 +47,8 @@ def _baselines() -> tuple[Baseline, ...]:
     ]
     if has_flash_attn():
         found.append(Baseline("flash-attn", Lazy(module, "flash_attn"), gpu))
-    if has_flash_attention_4():
-        found.append(Baseline("flash-attn-4", Lazy(module, "flash_attn_4"), gpu, timed_on=few))
+    # Declared even where it is missing, so that its published receipts stay fresh there.
+    found.append(Baseline("flash-attn-4", Lazy(module, "flash_attn_4"), gpu, timed_on=few))
     return tuple(found)
 
 

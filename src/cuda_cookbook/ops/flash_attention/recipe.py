@@ -4,7 +4,6 @@ from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Baseline, Case, Kernels, Lazy, Recipe
 from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.attention.cases import ROWS, sizes_of, value_dim_of
-from cuda_cookbook.ops.attention.installed import has_flash_attention_4
 from cuda_cookbook.ops.attention.problem import Problem, band_of
 from cuda_cookbook.ops.attention.variants import config_for
 from cuda_cookbook.ops.flash_attention.cases import (
@@ -61,7 +60,7 @@ def _baselines() -> tuple[Baseline, ...]:
     masked = Baseline("sdpa-mask", Lazy(_BASELINES, "sdpa"), timed_on=("cpu",))
     flex = Baseline("flex", Lazy(_BASELINES, "flex"), ("cuda",), timed_on=(ROWS,))
     fourth = Baseline("flash-attn-4", Lazy(_BASELINES, "flash_attn_4"), ("cuda",), timed_on=(ROWS,))
-    return (masked, flex, fourth) if has_flash_attention_4() else (masked, flex)
+    return (masked, flex, fourth)
 
 
 RECIPE = Recipe(
