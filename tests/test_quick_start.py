@@ -26,7 +26,7 @@ def test_each_command_of_the_quick_start_succeeds(command, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("page", "printed"), [("quick-start.md", "[2, 8, 512, 64]"), ("ops.md", "has no kernel")]
 )
-def test_the_python_example_runs(page, printed, capsys):
-    (example,) = blocks(page, "python")
-    exec(example, {})
+def test_the_python_examples_run(page, printed, capsys):
+    for example in blocks(page, "python"):
+        exec(example, {})
     assert printed in capsys.readouterr().out

@@ -20,7 +20,7 @@ def test_a_variant_is_built_for_another_card_and_its_resources_are_shown(capsys)
 @pytest.mark.parametrize(
     ("arguments", "code", "cause"),
     [
-        (["softmax"], 1, "no recipe is named 'softmax'"),
+        (["soufflé"], 1, "no recipe is named 'soufflé'"),
         (["add:fastest"], 1, "no variant 'fastest'"),
         (["add", "--only", "huge"], 1, "no case is named"),
         (["add", "--arch", "7.0"], 1, "need 8.0 or later"),

@@ -26,8 +26,8 @@ def strict():
 def test_the_configs_with_the_fewest_spare_registers_do_not_spill(dim, mask):
     problem = Problem(1, 1, 1, 64, 64, dim, causal=True, mask=mask)
     (unit,) = HOPPER_KERNEL.units(DEFAULT_CAPABILITY, config_for, problem)
-    (kernel,) = build([unit])[unit].kernels
-    assert (kernel.spill_bytes, kernel.serialised_wgmma) == (0, False)
+    kernels = build([unit])[unit].kernels
+    assert {(kernel.spill_bytes, kernel.serialised_wgmma) for kernel in kernels} == {(0, False)}
 
 
 @on_hopper
