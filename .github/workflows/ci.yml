@@ -36,3 +36,25 @@ jobs:
           key: kernels-${{ hashFiles('csrc/**') }}
           restore-keys: kernels-
       - run: .ci/run
+
+  kernels:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    env:
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      COOKBOOK_FAIL_ON_SPILL: "1"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/cuda-cookbook
+          key: l4-kernels-${{ hashFiles('csrc/**') }}
+          restore-keys: l4-kernels-
+      - run: python3 bootstrap.py build --arch 8.9

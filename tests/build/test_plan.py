@@ -4,7 +4,13 @@ import pytest
 import torch
 
 from cuda_cookbook.build.builder import build
-from cuda_cookbook.build.plan import default_architectures, drawn_cases, parse_architectures, plan
+from cuda_cookbook.build.plan import (
+    default_architectures,
+    drawn_cases,
+    parse_architectures,
+    plan,
+    plan_sample,
+)
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import load_params
@@ -37,6 +43,22 @@ def test_a_wheel_holds_every_combination_of_attentions_features():
         tuple(dict(u.config)[key] for key in ("element", "head_dim", "mask")) for u in units
     }
     assert len(features) == 2 * 2 * 3
+
+
+@pytest.mark.parametrize("name", recipe_names())
+def test_a_sample_holds_all_that_each_variant_needs_for_some_case(name):
+    recipe, l4 = built_in_recipe(name), [(8, 9)]
+    cases = recipe.all_cases(load_params())
+    sample = plan_sample(recipe, recipe.variants, cases, l4).keys()
+    for variant in recipe.variants:
+        needs = [units for case in cases if (units := plan(recipe, [variant], [case], l4))]
+        assert not needs or any(units.keys() <= sample for units in needs), variant.name
+
+
+def test_a_sample_leaves_out_a_variants_other_configs():
+    recipe = built_in_recipe("add")
+    request = (recipe, recipe.variants, recipe.all_cases(load_params()), [(8, 9)])
+    assert len(plan_sample(*request)) == len(recipe.variants) < len(plan(*request))
 
 
 TUNED = [(r, v) for r in map(built_in_recipe, recipe_names()) for v in r.variants if v.tuned]

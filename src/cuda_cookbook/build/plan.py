@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
 from random import Random
 
@@ -63,4 +63,19 @@ def plan(
             if variant.runs_on(capability):
                 for unit in recipe.kernels.units(variant, case, capability):
                     units.setdefault(unit, variant)
+    return units
+
+
+def plan_sample(
+    recipe: Recipe,
+    variants: Iterable[Variant],
+    cases: Sequence[Case],
+    capabilities: Iterable[Capability],
+) -> dict[Unit, Variant]:
+    """The same, with each variant on the first case that it takes and no other."""
+    units: dict[Unit, Variant] = {}
+    for capability, variant in product(capabilities, variants):
+        plans = (plan(recipe, [variant], [case], [capability]) for case in cases)
+        for unit in next(filter(None, plans), {}):
+            units.setdefault(unit, variant)
     return units

@@ -31,6 +31,9 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--shipped", action="store_true", help="only variants that a cc op picks")
     parser.add_argument(
+        "--sample", action="store_true", help="each variant for only the first case that it takes"
+    )
+    parser.add_argument(
         "--out",
         type=Path,
         metavar="FOLDER",
@@ -47,6 +50,7 @@ def run(options: Namespace) -> Outcome:
         only=options.only,
         capabilities=options.arch and parse_architectures(" ".join(options.arch), "--arch"),
         shipped_only=options.shipped,
+        sample=options.sample,
         out=options.out,
     )
     return shown(build, show)

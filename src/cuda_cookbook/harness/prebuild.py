@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuda_cookbook.build.builder import Built, build_shim, try_build
 from cuda_cookbook.build.cache import export
-from cuda_cookbook.build.plan import default_architectures, drawn_cases, plan
+from cuda_cookbook.build.plan import default_architectures, drawn_cases, plan, plan_sample
 from cuda_cookbook.build.sources import unit_digest
 from cuda_cookbook.build.targets import ShimTarget
 from cuda_cookbook.core.cards import Capability, architecture
@@ -62,6 +62,7 @@ def build_variants(
     only: Sequence[str] | None = None,
     capabilities: Sequence[Capability] | None = None,
     shipped_only: bool = False,
+    sample: bool = False,
     out: Path | None = None,
 ) -> BuildResult:
     """`target` is RECIPE[:VARIANT], or None for all. `out` gets all that a wheel should carry."""
@@ -73,12 +74,13 @@ def build_variants(
     if not any(selected for _, selected in cases):
         raise CookbookError(f"no case is named or tagged {only}; see `cookbook list`")
     capabilities = capabilities or default_architectures()
+    units_of = plan_sample if sample else plan
     names: dict[Unit, str] = {}
     for recipe, selected in cases:
         variants = [v for v in _variants(recipe, variant_name) if v.shipped or not shipped_only]
         drawn = [] if only else random_cases(recipe, params, small=False)
         drawn += drawn_cases(recipe) if out and not only else []
-        for unit, variant in plan(recipe, variants, selected + drawn, capabilities).items():
+        for unit, variant in units_of(recipe, variants, selected + drawn, capabilities).items():
             names.setdefault(unit, f"{recipe.name}:{variant.name}")
     if not names:
         cards = ", ".join(architecture(capability).target for capability in capabilities)
