@@ -144,7 +144,7 @@ def test_a_broken_reference_is_not_blamed_on_the_contender(fuzz, tmp_path, candi
         (["add", "--memcheck"], 2, "needs a GPU"),
         (["attention:portable", "--only", "s513"], 1, "no case has the name or tag 's513'"),
         (["add:fastest"], 1, "no variant or baseline 'fastest'"),
-        (["softmax"], 1, "no recipe is named"),
+        (["soufflé"], 1, "no recipe is named"),
         (["add", "--candidate", "mine.py"], 1, "FILE.py:function"),
         (["add", "--candidate", "gone.cu"], 1, "gone.cu: no such file"),
         (["add", "--recipe", RMSNORM], 1, "declares the recipe 'rmsnorm'"),

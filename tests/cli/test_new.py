@@ -28,7 +28,7 @@ def test_a_bare_name_gives_cuda_and_is_never_overwritten(tmp_path, monkeypatch, 
 
 def test_an_unknown_recipe_or_an_empty_name_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert run(["new", "softmax", "mine"]) == run(["new", "add", ""]) == 1
+    assert run(["new", "soufflé", "mine"]) == run(["new", "add", ""]) == 1
     assert not list(tmp_path.iterdir())
 
 

@@ -140,7 +140,7 @@ def problem_of(
     element = common_element(query, key, among=_HALVES)
     # `int` adds a guard, as a compiled graph must not get a head that is too large.
     dim, value_dim = int(dim), int(value_dim)
-    return Problem(
+    return Problem(  # type: ignore[call-arg]
         *sizes,
         dim,
         element,

@@ -128,7 +128,7 @@ def _without_seed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _normalise_dropout(*call: Any) -> tuple[Any, ...]:
     seed, dropout_p = call[4:6]
-    *tensors, scale, causal, training = _normalise(*call[:4], 0.0, *call[6:])
+    *tensors, scale, causal, training = _normalise(*call[:4], 0.0, *call[6:])  # type: ignore[call-arg]
     options = Options(scale, causal, dropout_p=float(dropout_p))
     return (*tensors, *FeatureTensors(seed=seed), *options, False, training)
 

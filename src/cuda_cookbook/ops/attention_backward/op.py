@@ -126,7 +126,7 @@ def _launch(variant: Variant, problem: Problem, run: Run, *given: Any) -> Gradie
 
 
 def _twin(grad_out: Tensor, out: Tensor, stats: Tensor, *rest: Any) -> tuple[Tensor | None, ...]:
-    return pytorch.gradients(grad_out, rest[4], *rest[:4], *_parts((grad_out, out, stats, *rest)))
+    return pytorch.gradients(grad_out, rest[4], *rest[:4], *_parts((grad_out, out, stats, *rest)))  # type: ignore[call-arg]
 
 
 def _flops(
