@@ -2,12 +2,26 @@ import functools
 
 import pytest
 
+REPORTS = "tests/results/report/"
+
 
 @functools.cache
 def capability():
     import torch
 
     return torch.cuda.get_device_capability() if torch.cuda.is_available() else None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """The reports' files go to one worker, so that their receipts and their site are made once."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class ReportsTogether(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return REPORTS if nodeid.startswith(REPORTS) else super()._split_scope(nodeid)
+
+    return ReportsTogether(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 def pytest_runtest_setup(item):
