@@ -55,6 +55,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/cuda-cookbook
-          key: l4-kernels-${{ hashFiles('csrc/**') }}
-          restore-keys: l4-kernels-
+          key: all-units-${{ hashFiles('csrc/**') }}
+          restore-keys: all-units-
       - run: python3 bootstrap.py build --arch 8.9
+      - run: python3 bootstrap.py tests -k test_a_shipped_tuned_kernel_does_not_spill

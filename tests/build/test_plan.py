@@ -14,6 +14,7 @@ from cuda_cookbook.build.plan import (
 from cuda_cookbook.core.cards import DEFAULT_CAPABILITY
 from cuda_cookbook.core.errors import CookbookError
 from cuda_cookbook.core.params import load_params
+from cuda_cookbook.core.paths import CSRC
 from cuda_cookbook.ops.registry import built_in_recipe, recipe_names
 
 
@@ -70,7 +71,6 @@ TUNED = [(r, v) for r in map(built_in_recipe, recipe_names()) for v in r.variant
 )
 def test_a_shipped_tuned_kernel_does_not_spill(recipe, variant, monkeypatch):
     monkeypatch.delenv("COOKBOOK_CACHE")  # shares the ops' tests' libraries
-    unit = next(
-        iter(plan(recipe, [variant], recipe.all_cases(load_params()), [DEFAULT_CAPABILITY]))
-    )
+    units = plan(recipe, [variant], recipe.all_cases(load_params()), [DEFAULT_CAPABILITY])
+    unit = next(unit for unit in units if unit.source == CSRC / variant.source)  # not a helper's
     assert not any(kernel.spill_bytes for kernel in build([unit])[unit].kernels)
