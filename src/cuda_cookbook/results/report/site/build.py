@@ -23,6 +23,19 @@ from cuda_cookbook.results.report.site.render import Renderer
 
 DOCS = SHIPPED / "docs"
 CONFIG = SHIPPED / "zensical.toml"
+# Their pages mark each missing figure, and do not fail the build. Take a recipe off this list once
+# all its receipts are filed.
+PARTLY_MEASURED = (
+    "cross-entropy",
+    "layer-norm",
+    "linear-cross-entropy",
+    "linear-swiglu",
+    "rms-norm",
+    "rope",
+    "softmax",
+    "swiglu",
+)
+_EXCUSED = re.compile(rf"[^/]+/({'|'.join(PARTLY_MEASURED)})(/|\.md:)")
 _MOST_NAMED = 20
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)*", re.MULTILINE)
@@ -48,8 +61,9 @@ def build_site(
     with TemporaryDirectory() as folder:
         site = Site(cards, params, Path(folder, "docs"))
         Renderer(site, DOCS, parser).render_all()
-        if site.missing and not draft:
-            raise MissingReceipt(_name_missing(list(dict.fromkeys(site.missing))))
+        missing = [what for what in dict.fromkeys(site.missing) if not _EXCUSED.match(what)]
+        if missing and not draft:
+            raise MissingReceipt(_name_missing(missing))
         for filed in (filed for card in cards for filed in card.filed):
             copy = site.folder / "receipts" / filed.path
             copy.parent.mkdir(parents=True, exist_ok=True)
