@@ -1,9 +1,13 @@
 // One sequence's queries and keys, and the band of the scores that their positions leave visible.
 //
-//        keys                 Query q sees key k where low <= k - q <= high. So each query sees one
-//   q  # # # . . . .          run of keys, and each key is seen by one run of queries. A kernel
-//   clips u  . # # # . . .          its loops to those runs, and tests single scores only in the
-//   tiles e  . . # # # . .          that an edge crosses.
+// Query q sees key k where low <= k - q <= high. So each query sees one run of keys, and each key
+// is seen by one run of queries. A kernel clips its loops to those runs, and tests single scores
+// only in the tiles that an edge crosses.
+//
+//                keys
+//            # # # . . . .
+//   queries  . # # # . . .
+//            . . # # # . .
 #pragma once
 
 #include <algorithm>
