@@ -90,6 +90,10 @@ def packed(model, padding):
     return model(input_ids=tokens, position_ids=positions, use_cache=False).logits
 
 
+def bare(model, padding):
+    return model(input_ids=tiny.batch()[0], use_cache=False).logits
+
+
 USES = [
     (logits, None),
     (logits, "left"),
@@ -98,6 +102,7 @@ USES = [
     (generated_statically, "left"),
     (trained, "right"),
     (packed, None),
+    (bare, None),
 ]
 
 

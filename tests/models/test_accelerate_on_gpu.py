@@ -105,7 +105,9 @@ def test_autocast_checkpointing_and_dropped_logits_work_together():
     assert_within_twice_the_error(ours, theirs, exact)
 
 
-@pytest.mark.parametrize(("whole", "way"), [(True, "right"), (False, "packed")])
+@pytest.mark.parametrize(
+    ("whole", "way"), [(True, "right"), (True, "bare"), (True, "packed"), (False, "packed")]
+)
 def test_a_compiled_model_is_within_twice_sdpas_error(whole, way):
     torch.compiler.reset()
     model = model_of("mistral")
@@ -115,6 +117,19 @@ def test_a_compiled_model_is_within_twice_sdpas_error(whole, way):
         part.compile(backend="aot_eager", fullgraph=True)
     with cc.strict():
         assert_within_twice_the_error(results(model, way), theirs, exact)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_a_step_with_no_mask_or_positions_never_waits_for_the_gpu(family):
+    model, inputs = model_of(family).bfloat16(), inputs_for("bare", LENGTH, "cuda")
+    cc.accelerate(model)
+    loss_and_gradients(model, inputs)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = loss_and_gradients(model, inputs)[1]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
 
 
 def test_lora_trains_on_our_kernels():

@@ -11,11 +11,13 @@ from cuda_cookbook.models.accelerate import accelerate_only
 
 transformers = pytest.importorskip("transformers")
 
+from transformers.masking_utils import create_causal_mask  # noqa: E402
+
 from cuda_cookbook.models import lazy_mask, lengths  # noqa: E402
 from cuda_cookbook.models.parts import gates  # noqa: E402
 
 from . import sweep  # noqa: E402
-from .tiny import batch, inputs_for, loss_and_gradients, tiny_model  # noqa: E402
+from .tiny import LENGTH, batch, inputs_for, loss_and_gradients, tiny_model  # noqa: E402
 
 DECODER = {"attention", "masks", "norm", "rotation", "gate", "loss"}
 KINDS = {
@@ -42,7 +44,7 @@ def kinds(parts):
 @pytest.mark.parametrize("family", KINDS)
 def test_a_family_gets_its_parts_and_keeps_its_results(family):
     model = model_of(family)
-    inputs = [inputs_for(way) for way in ("left", "packed")]
+    inputs = [inputs_for(way) for way in ("left", "packed", "bare")]
     expected, signature = [loss_and_gradients(model, x) for x in inputs], model.forward
     assert kinds(cc.accelerate(model).changed) == KINDS[family]
     assert_close([loss_and_gradients(model, x) for x in inputs], expected)
@@ -263,6 +265,52 @@ def test_the_model_or_a_layer_compiles_to_one_graph_of_our_ops(whole, way):
     assert_close(loss_and_gradients(model, inputs_for(way)), expected)
     for op in ("attention", "rope", "add_rms_norm", "swiglu"):
         assert any(f"cuda_cookbook.{op}" in target for target in targets)
+
+
+@pytest.mark.parametrize(("family", "on_hook"), [("llama", True), ("mistral", False)])
+def test_one_graph_of_the_model_has_a_square_mask_only_for_given_positions(
+    family, on_hook, monkeypatch
+):
+    def backend(graph, _):
+        graph.graph.eliminate_dead_code()  # as every real compiler does
+        values = [node.meta.get("example_value") for node in graph.graph.nodes]
+        shapes = [value.shape[-2:] for value in values if isinstance(value, torch.Tensor)]
+        has_square.append((LENGTH, LENGTH) in shapes)
+        return graph
+
+    torch.compiler.reset()
+    model, has_square = model_of(family, num_hidden_layers=1), []
+    inputs = [inputs_for(way) for way in ("bare", "packed")]
+    expected = [loss_and_gradients(model, x) for x in inputs]
+    if on_hook:
+        model.set_attn_implementation(cc.register_transformers())
+    cc.accelerate(model)
+    monkeypatch.setattr(lengths, "are_taken", lambda *_: True)  # as on Hopper
+    model.compile(backend=backend, fullgraph=True)
+    assert_close([loss_and_gradients(model, x) for x in inputs], expected)
+    assert has_square == [False, True]
+
+
+def test_positions_that_are_not_given_by_keyword_still_separate_documents():
+    model, inputs = model_of().model, inputs_for("packed")
+    given = (inputs["input_ids"], None, inputs["position_ids"])
+    expected = model(*given, use_cache=False).last_hidden_state
+    cc.accelerate(model)
+    assert_close(model(*given, use_cache=False).last_hidden_state, expected)
+
+
+def test_a_users_model_may_make_up_documents():
+    class Halves(transformers.LlamaModel):
+        def forward(self, input_ids, position_ids=None):
+            position_ids = torch.arange(LENGTH)[None] % (LENGTH // 2)
+            x = self.embed_tokens(input_ids)
+            mask = create_causal_mask(self.config, x, None, None, position_ids=position_ids)
+            return self.layers[0](x, mask, position_embeddings=self.rotary_emb(x, position_ids))
+
+    model, tokens = Halves(model_of().config), batch()[0]
+    expected = model(tokens)
+    assert "masks" in kinds(cc.accelerate(model).changed)
+    assert_close(model(tokens), expected)
 
 
 def test_dropping_the_logits_keeps_the_loss_and_only_applies_in_training():

@@ -173,9 +173,12 @@ def batch(padding=None, length=LENGTH, device="cpu"):
 
 
 def inputs_for(way, length=LENGTH, device="cpu"):
-    """A batch with labels. `way` is a padding, or "packed" for three documents in each row."""
-    tokens, real = batch(None if way == "packed" else way, length, device)
+    """A batch with labels. `way` is a padding, "packed" for three documents in each row, or "bare"
+    for neither a mask nor positions."""
+    tokens, real = batch(None if way in ("packed", "bare") else way, length, device)
     inputs = {"input_ids": tokens, "labels": tokens.masked_fill(~real, -100)}
+    if way == "bare":
+        return inputs | {"use_cache": False}
     if way != "packed":
         return inputs | {"attention_mask": real.long()}
     documents = [torch.arange(n, device=device) for n in (length // 3, 1, length - length // 3 - 1)]

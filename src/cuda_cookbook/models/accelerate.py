@@ -13,11 +13,11 @@ from cuda_cookbook.models.replacement import Finding, Replacement, obstacle, rep
 # Each finder is asked about each module. One that copies a `forward` precedes any that wraps it.
 _FINDERS: tuple[tuple[str, Callable[[nn.Module], Finding]], ...] = (
     ("attention", attention.find),
-    ("masks", attention.find_masks),
     ("rotation", rotation.find),
     ("gate", gates.find),
     ("residual", residual.find),
     ("loss", losses.find),
+    ("masks", attention.find_masks),
     ("logits", losses.find_logits),
     ("norm", norms.find),
     ("attention", calls.find_attention),

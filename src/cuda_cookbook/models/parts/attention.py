@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import nn
 
+from cuda_cookbook.models.parts import positions
 from cuda_cookbook.models.rebinding import can_rebind, globals_of, names_in, rebound
 from cuda_cookbook.models.replacement import Finding, Members, Replacement, if_overridden
 
@@ -89,7 +90,7 @@ def _makes_masks(function: Any) -> bool:
 
 def find_masks(module: nn.Module) -> Finding:
     if _implementation(module) != "sdpa":
-        return None
+        return _find_on_the_hook(module)
     if not _mask_makers(type(module)):
         return if_overridden(module, "create_causal_mask", "create_bidirectional_mask")
     if not any(isinstance(find(part), Replacement) for part in module.modules()):
@@ -97,11 +98,29 @@ def find_masks(module: nn.Module) -> Finding:
     return Replacement(_mask_members, note="padding, windows and documents as lengths")
 
 
+def _find_on_the_hook(module: nn.Module) -> Finding:
+    """Its masks are ours already, but cannot tell whose positions they are given."""
+    if _implementation(module) is None or not _counts_positions(type(module)):
+        return None
+    from cuda_cookbook.models.huggingface import NAME
+
+    note = "no search for documents without position_ids"
+    return Replacement(_mask_members, note=note) if _implementation(module) == NAME else None
+
+
+def _counts_positions(cls: Any) -> bool:
+    return "forward" in _mask_makers(cls) and positions.counts_its_own(cls.forward)
+
+
 def _mask_members(base: Any) -> Members:
-    return {
+    found = _mask_makers(base)
+    members = {
         name: rebound(getattr(base, name), **{k: _with_our_masks(f) for k, f in makers.items()})
-        for name, makers in _mask_makers(base).items()
+        for name, makers in found.items()
     }
+    if _counts_positions(base):
+        members["forward"] = positions.searching_only_given(members["forward"], found["forward"])
+    return members
 
 
 @cache

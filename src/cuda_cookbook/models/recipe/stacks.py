@@ -40,8 +40,9 @@ STACKS = (
 
 
 def stacks_for(row: Row) -> tuple[Stack, ...]:
-    """In one graph, Transformers builds an S × S mask even for a model that is given none.
-    Compiling each layer avoids that, so on those rows both sides are compiled both ways."""
+    """In one graph, Transformers builds an S × S mask even for a model that is given none, as
+    ours does for packed documents. Compiling each layer avoids that, so on those rows both sides
+    are compiled both ways."""
     return tuple(stack for stack in STACKS if not (row.padded and stack.compiled == "layers"))
 
 
