@@ -16,19 +16,18 @@ _POSITIONS = "position_ids"
 
 
 def counts_its_own(forward: Any) -> bool:
-    """Transformers' models count by `arange`, or by `cumsum` over their mask. A user's may not."""
-    takes_them = _POSITIONS in inspect.getfullargspec(inspect.unwrap(forward)).args
+    """Whether it is known to count in steps of one. A user's `forward` may do anything."""
+    if not is_from_transformers(forward) or _POSITIONS not in _parameters(forward):
+        return False
     names = names_in(forward)
-    return (
-        takes_them and is_from_transformers(forward) and names & {"arange", "cumsum"} == {"arange"}
-    )
+    return "arange" in names and "cumsum" not in names  # which skips padding
 
 
 def searching_only_given(forward: Any, mask_makers: Collection[str]) -> Any:
     """`forward`, whose mask functions see the positions only if they are the caller's."""
     scope = globals_of(forward)
     counting = rebound(forward, **{name: _without_positions(scope[name]) for name in mask_makers})
-    place = inspect.getfullargspec(inspect.unwrap(forward)).args.index(_POSITIONS)
+    place = _parameters(forward).index(_POSITIONS)
 
     @wraps(forward)
     def either(*args: Any, **kwargs: Any) -> Any:
@@ -45,3 +44,7 @@ def _without_positions(maker: Any) -> Any:
         return maker(*args, **kwargs)
 
     return make
+
+
+def _parameters(forward: Any) -> list[str]:
+    return inspect.getfullargspec(inspect.unwrap(forward)).args
