@@ -12,6 +12,7 @@
 #include "attention-decode/config.cuh"
 #include "attention-decode/divisor.cuh"
 #include "common/launch.cuh"
+#include "common/ptx/tma.cuh"
 
 namespace cookbook::decode {
 
@@ -86,6 +87,7 @@ struct Arguments {
   int left, right;  // how far a query sees to each side of its position
   bool top_left;    // the first query lies at the first key; otherwise the last at the last
   float scale, cap;
+  ptx::Evict eviction;  // of the keys and values
 
   static Arguments of(const Call& call) {
     require(call.input_count == 10 && call.output_count == 5 && call.scalar_count == 7,
@@ -99,6 +101,7 @@ struct Arguments {
             "decoding takes fewer than 2^29 keys and rows");
     const unsigned splits = kSplitsKeys ? call.scalars[6] : 1;
     const int sharers = std::bit_ceil(ceil_div(splits, kPartsInFlight));
+    const int row_tiles = ceil_div(group * query.size[2], kRows);
     const auto reach = [](double keys) { return keys < 0 || keys > kNoLimit ? kNoLimit : keys; };
     return {.query = Vectors::of(query),
             .key = Vectors::of(key),
@@ -124,14 +127,15 @@ struct Arguments {
             .page_keys = Divisor::of(key.size[2]),
             .length = int(call.scalars[5]),
             .new_keys = int(in[4].size[2]),
-            .row_tiles = Divisor::of(ceil_div(group * query.size[2], kRows)),
+            .row_tiles = Divisor::of(row_tiles),
             .splits = Divisor::of(splits),
             .sharers = Divisor::of(std::min(sharers, kLanes)),
             .left = int(reach(call.scalars[1])),
             .right = int(reach(call.scalars[2])),
             .top_left = call.scalars[3] != 0,
             .scale = float(call.scalars[0]),
-            .cap = float(call.scalars[4])};
+            .cap = float(call.scalars[4]),
+            .eviction = row_tiles == 1 ? ptx::Evict::kFirst : ptx::Evict::kNormal};
   }
 
   __device__ bool has_indices() const {

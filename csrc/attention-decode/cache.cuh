@@ -7,6 +7,7 @@
 
 #include "attention-decode/job.cuh"
 #include "common/ptx/async_copy.cuh"
+#include "common/ptx/hinted_copy.cuh"
 
 namespace cookbook::decode {
 
@@ -88,7 +89,12 @@ class Loader {
 #pragma unroll
     for (int panel = 0; panel < kHeadDim / kPanelColumns; ++panel) {
       const int column = own_chunk() * kChunkElements + panel * kPanelColumns;
-      ptx::copy_16_bytes_async(to + panel * kPanelBytes, row + column, exists && column < a_.dim);
+      const bool is_read = exists && column < a_.dim;
+      if constexpr (kEvictsFirst) {
+        ptx::copy_16_bytes_async(to + panel * kPanelBytes, row + column, is_read, a_.eviction);
+      } else {
+        ptx::copy_16_bytes_async(to + panel * kPanelBytes, row + column, is_read);
+      }
     }
   }
 

@@ -23,6 +23,8 @@ constexpr int kStages = STAGES;
 constexpr bool kMergesInCluster = CLUSTER_MERGE;
 // Hopper only. Each kernel is launched while the one before it runs, and waits on the SM.
 constexpr bool kLaunchesEarly = EARLY_LAUNCH;
+// Hopper only. Keys that no other block will read are the first to leave the L2 cache.
+constexpr bool kEvictsFirst = EVICT_FIRST;
 
 constexpr int kLanes = 32, kWarps = 4, kThreads = kWarps * kLanes;
 constexpr unsigned kAllLanes = ~0u;

@@ -17,7 +17,7 @@ FOLDED = Variant(
     "The query heads that share a key head become the rows of one block.",
     "attention-decode/decode.cu",
     parent="prefill",
-    config={"split_keys": 0, "stages": 1, "early_launch": 0, "cluster_merge": 0},
+    config={"split_keys": 0, "stages": 1, "early_launch": 0, "evict_first": 0, "cluster_merge": 0},
     timed_on=("b1-8k",),
     tuned=True,
 )
@@ -35,16 +35,21 @@ _EARLY_LAUNCH = replace(
     ),
     needs="wgmma",
 )
+_EVICT_FIRST = _EARLY_LAUNCH.switch(
+    "evict-first",
+    "Keys that are read only once are the first to leave the L2 cache.",
+    evict_first=1,
+)
 DECODE = replace(
     FOLDED,
     name="decode",
     idea="On Hopper a few splits form a cluster, and merge with no second kernel.",
-    parent=_EARLY_LAUNCH.name,
+    parent=_EVICT_FIRST.name,
     config={"split_keys": 1},  # the other switches follow the card
     timed_on=None,
     shipped=True,
 )
-VARIANTS = (FOLDED, _SPLIT_KEYS, _RING, _EARLY_LAUNCH, DECODE)
+VARIANTS = (FOLDED, _SPLIT_KEYS, _RING, _EARLY_LAUNCH, _EVICT_FIRST, DECODE)
 
 
 def takes(problem: Problem, card: Card) -> bool:
@@ -97,6 +102,7 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
         "wgmma": int(is_hopper and rows == 64 and padded <= 128),
         "stages": 3 if padded <= 128 else 2,  # wide queries take the third one's place
         "early_launch": int(is_hopper),
+        "evict_first": int(is_hopper),
         "cluster_merge": int(is_hopper),
     }
 
