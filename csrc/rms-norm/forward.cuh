@@ -5,6 +5,7 @@
 #include "common/ptx/prefetch.cuh"
 #include "common/rows/slots.cuh"
 #include "rms-norm/held.cuh"
+#include "rms-norm/staged.cuh"
 
 namespace cookbook::norms {
 
@@ -127,12 +128,15 @@ bool try_forward(const Call& call, const Forward& p) {
   const int vectors = body_width(p.x.width, kAligned) / kLanes;
   const int threads = std::max(ceil_div(vectors, Length::kSlots), fewest_threads(kAligned));
   if (Length::kHoldsAll && threads > Length::kBlocks * Length::kThreads) return false;
-  if constexpr (std::is_same_v<Length, AfterShifting>) {
-    launch_shifting(call, p.weight, p.bias, p.shifted);
-  }
   // Small blocks pack an SM's registers best.
-  const rows::TeamLimits limits{
+  rows::TeamLimits limits{
       .threads = Length::kThreads, .blocks = Length::kBlocks, .split_above = 128};
+  if constexpr (std::is_same_v<Length, AfterShifting>) {
+    const int first_rows = p.x.is_one_run() ? std::min(p.rows_ahead, p.x.count) : 0;
+    launch_shifting(call, p.weight, p.bias, p.shifted, p.x.data, first_rows * p.x.width);
+    // Once the largest cluster is reached, fewer and fuller blocks leave less filling.
+    if (threads > limits.blocks * limits.split_above) limits.split_above *= 2;
+  }
   launch<forward<Formula, Length, kAligned>>(
       call, overlapped(rows::teams_for(p.x.count, threads, limits)), p);
   return true;
@@ -188,6 +192,9 @@ void run_forward(const Call& call) {
       .weight_offset = float(call.scalars[1]),
       .rows_ahead = prefetches ? int(kPrefetchedBytes / row_bytes) : 0,
       .shifted = {room.present() ? room.as<Weight>() : nullptr, body_width(x.width, false)}};
+  if constexpr (sizeof(Element) == 2) {
+    if (try_staged_forward<Formula>(call, p, out)) return;
+  }
 
   const auto all_aligned = [](const auto&... each) { return (each.is_aligned(kLanes) && ...); };
   rows::with_constant(all_aligned(x, residual, weight, bias), [&](auto aligned) {

@@ -181,15 +181,22 @@ def test_every_rung_is_right_on_the_edge_cases(rung):
 
 
 # On both sides of each change of kernel or of team.
-WIDTHS = (5, 8, 64, 100, 128, 145, 281, 520, 768, 1031, 1033, 1201, 4096, 5120, 8192, 8200, 16384)
-WIDTHS += (16392, 50257, 262_144)
+WIDTHS = (5, 8, 64, 100, 128, 129, 161, 223, 225, 319, 321, 520, 768, 1031, 1033, 1201, 4096, 5120)
+WIDTHS += (8192, 8200, 16384, 16392, 50257, 262_144)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [*DTYPES, "mixed", "no weight"])
 def test_many_long_ragged_rows_read_this_calls_parameters(kind):
     dtypes = DTYPES.get(kind, torch.bfloat16), torch.float32 if kind == "mixed" else None
-    for width in (16401, 50257, 50257, 50257, 131071):  # the third call of a kind is replayed
+    for width in (
+        16401,
+        50257,
+        50257,
+        50257,
+        100_001,
+        131071,
+    ):  # the third call of a kind is replayed
         inputs, (weight, bias) = draw("layer_norm", (131, width), *dtypes)
         parameters = [None if kind == "no weight" else weight, bias]
         with cc.strict():
@@ -252,7 +259,7 @@ def test_any_shape_trains_right(name, shape, axes):
 
 @pytest.mark.gpu
 @each_norm
-@pytest.mark.parametrize("width", [768, 1031])
+@pytest.mark.parametrize("width", [177, 768, 1031])
 def test_a_parameter_may_be_absent_or_frozen(name, width):
     inputs, parameters = draw(name, (300, width))
     for _ in range(3):  # the third call is replayed

@@ -49,6 +49,12 @@ struct Rows {
     return starts % bytes == 0 && width % lanes == 0;
   }
 
+  // Whether the rows follow each other without gaps, from a vector's boundary on.
+  bool is_one_run() const {
+    const bool is_dense = axes == 0 || (axes == 1 && stride[0] == width);
+    return is_dense && reinterpret_cast<uintptr_t>(data) % kVectorBytes == 0;
+  }
+
   // The row's first element. The offset has 64 bits: a tensor may pass 2^31 elements.
   __device__ __forceinline__ T* operator[](unsigned row) const {
     if (axes <= 1) return data + row * stride[0];

@@ -72,7 +72,17 @@ def test_every_width_and_alignment_is_right(dtype, portable, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("width", [5, 4096, 50257])
+@each_dtype
+def test_short_ragged_rows_are_right_across_blocks(dtype):
+    for width in (127, 129, 159, 161, 223, 225, 319, 321):
+        for rows in (1, 32, 33, 1001):
+            elements = 3 * torch.randn(rows * width + 1, device="cuda", dtype=dtype)
+            for run in (elements[:-1], elements[1:]):
+                assert_right(run.view(rows, width))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [5, 143, 4096, 50257])
 def test_a_result_in_fp32_is_not_rounded_on_its_way(width):
     x = torch.randn(9, width, device="cuda", dtype=torch.bfloat16)
     assert_right(x, dtype=torch.float32)
@@ -89,7 +99,7 @@ def test_a_narrower_dtype_rounds_the_input_first():
 
 @pytest.mark.gpu
 @each_dtype
-@pytest.mark.parametrize("width", [40, 5000, 70001])
+@pytest.mark.parametrize("width", [40, 143, 5000, 70001])
 def test_masks_infinities_and_nan_give_pytorchs_rows(dtype, width):
     x = torch.randn(7, width, device="cuda", dtype=dtype)
     x[0, :-1] = x[1] = -math.inf

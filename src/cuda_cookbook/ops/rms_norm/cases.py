@@ -18,6 +18,7 @@ UNTIMED = (
     Case("small", training(256, 512, "fp32"), tags=("cpu",)),
     Case("small-forward", training(256, 512, "fp32", train=False), tags=("cpu",)),
     Case("ragged-forward", training(77, 1031, "bf16", train=False), tags=_ON_CPU_TOO),
+    Case("short-ragged", training(1001, 177, "bf16"), tags=_EDGE),
     Case("no-rows", training(0, 64, "bf16"), tags=_ON_CPU_TOO),
     Case("one-row", training(1, 4096, "bf16"), tags=_ON_CPU_TOO),
     Case("heads", training(333, 64, "bf16", heads=7), layout="transposed", tags=_ON_CPU_TOO),

@@ -29,6 +29,7 @@ CASES = (
     _case("strided", 70, 384, "edge", "cpu", layout="strided"),
     _case("gpt2", 9, 50257, "edge"),
     _case("fp16", 77, 131, "edge", element="fp16"),
+    _case("short-ragged", 1001, 317, "edge"),
     _case("fp32-longest", 3, 300_001, "edge", element="fp32"),
     _case("train", 130, 1000, "edge", "cpu", train=True),
     _case("train-longest", 3, 262_147, "edge", train=True),
