@@ -28,6 +28,19 @@ def test_the_ladder_shows_each_gain_beside_its_claim_and_names_a_loss(project, r
     assert [name for name, row in rows.items() if "stale" in row["time"]] == ["naive"]
 
 
+def test_a_gain_over_a_former_parent_is_not_shown_as_the_rungs(project, report, tmp_path):
+    folder = copy_of(project, tmp_path, "h100/attention")
+    file = folder / "receipts/h100/attention/tensor-cores.bench.json"
+    receipt = json.loads(file.read_text())
+    for case in receipt["cases"]:
+        case["timing"]["over_parent"]["against"] = "naive"
+    file.write_text(json.dumps(receipt))
+    (ladder,) = json.loads(report(folder, "attention", "--json")[1])["tables"]
+    gains = {row["rung"]: row["gain over parent"] for row in ladder["rows"]}
+    assert not gains["tensor-cores"]
+    assert gains["padded"]
+
+
 def test_a_users_name_stays_text_in_a_plot(project, report, hostile_name, tmp_path):
     pytest.importorskip("matplotlib")
     _, out, _ = report(copy_of(project, tmp_path, "h100/add"), "add", "--json")

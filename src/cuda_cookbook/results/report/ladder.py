@@ -41,7 +41,7 @@ class Rung:
 
     @property
     def gain(self) -> Speedup | None:
-        return self.timed.timing.over_parent if self.timed else None
+        return gain_of(self.variant, self.timed) if self.timed else None
 
     @property
     def profiled(self) -> ProfileCase | None:
@@ -55,6 +55,12 @@ class Rung:
     def missing(self) -> list[str]:
         receipts = {"fuzz": self.fuzz, "bench": self.bench, "profile": self.profile}
         return [kind for kind, receipt in receipts.items() if receipt is None]
+
+
+def gain_of(variant: Variant, timed: Timed) -> Speedup | None:
+    """None also where a rung has been put between the two since they were timed."""
+    gain = timed.timing.over_parent
+    return gain if gain and gain.against == variant.parent else None
 
 
 def all_recipes() -> list[Recipe]:

@@ -18,7 +18,7 @@ from cuda_cookbook.results.report import charts, details, tables
 from cuda_cookbook.results.report.charts import Chart
 from cuda_cookbook.results.report.evidence import Card, MissingReceipt, Timed
 from cuda_cookbook.results.report.figures import Figure, Table, show_rate, speedup_of, time_of
-from cuda_cookbook.results.report.ladder import all_recipes, shipped_timings
+from cuda_cookbook.results.report.ladder import all_recipes, gain_of, shipped_timings
 from cuda_cookbook.results.report.markdown import Markdown, escape
 from cuda_cookbook.results.report.plots import roofline_plot
 from cuda_cookbook.results.report.site import excerpts, model_macros
@@ -89,10 +89,11 @@ class Page:
     @macro
     def gain(self, recipe: str, variant: str, case: str | None = None) -> str:
         """Over its parent, on the named case or else the first that they share."""
+        declared = {rung.name: rung for rung in built_in_recipe(recipe).variants}.get(variant)
         for timed in self.card.timings(recipe):
             is_wanted = timed.subject == variant and case in (None, timed.case)
-            if is_wanted and timed.timing.over_parent:
-                return self.markdown.cell(speedup_of(timed, timed.timing.over_parent))
+            if declared and is_wanted and (gain := gain_of(declared, timed)):
+                return self.markdown.cell(speedup_of(timed, gain))
         raise MissingReceipt(f"{recipe}:{variant} was not timed beside its parent")
 
     @macro
