@@ -23,9 +23,10 @@ from cuda_cookbook.results.report.site.render import Renderer
 from cuda_cookbook.results.report.site.sources import DOCS
 
 CONFIG = SHIPPED / "zensical.toml"
-# Their pages mark each missing figure, and do not fail the build. Take a recipe off this list once
-# all its receipts are filed.
+# Their pages mark each missing figure, and do not fail the build. Take a recipe or a rung off this
+# list once all its receipts are filed.
 PARTLY_MEASURED = (
+    "attention-decode/evict-first",
     "cross-entropy",
     "layer-norm",
     "linear-cross-entropy",
@@ -35,7 +36,7 @@ PARTLY_MEASURED = (
     "softmax",
     "swiglu",
 )
-_EXCUSED = re.compile(rf"[^/]+/({'|'.join(PARTLY_MEASURED)})(/|\.md:)")
+_EXCUSED = re.compile(rf"[^/]+/({'|'.join(PARTLY_MEASURED)})[/.]")
 _MOST_NAMED = 20
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)*", re.MULTILINE)
