@@ -23,20 +23,6 @@ from cuda_cookbook.results.report.site.render import Renderer
 from cuda_cookbook.results.report.site.sources import DOCS
 
 CONFIG = SHIPPED / "zensical.toml"
-# Their pages mark each missing figure, and do not fail the build. Take a recipe or a rung off this
-# list once all its receipts are filed.
-PARTLY_MEASURED = (
-    "attention-decode/evict-first",
-    "cross-entropy",
-    "layer-norm",
-    "linear-cross-entropy",
-    "linear-swiglu",
-    "rms-norm",
-    "rope",
-    "softmax",
-    "swiglu",
-)
-_EXCUSED = re.compile(rf"[^/]+/({'|'.join(PARTLY_MEASURED)})[/.]")
 _MOST_NAMED = 20
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)*", re.MULTILINE)
@@ -62,7 +48,7 @@ def build_site(
     with TemporaryDirectory() as folder:
         site = Site(cards, params, Path(folder, "docs"))
         Renderer(site, DOCS, parser).render_all()
-        missing = [what for what in dict.fromkeys(site.missing) if not _EXCUSED.match(what)]
+        missing = list(dict.fromkeys(site.missing))
         if missing and not draft:
             raise MissingReceipt(_name_missing(missing))
         for filed in (filed for card in cards for filed in card.filed):
