@@ -219,7 +219,8 @@ def linear_cross_entropy(
     """`F.cross_entropy(F.linear(x, weight).float(), target, ...)`, a chunk of logits at a time.
 
     `x` is [..., D], `weight` is [classes, D], and `target` has a class for each row of `x`. The
-    loss is fp32. The products are `torch.matmul`'s; the loss and its gradient are our kernel's.
+    loss is fp32, or fp64 for fp64 inputs. The products are `torch.matmul`'s; the loss and its
+    gradient are our kernel's.
     """
     return LINEAR_CROSS_ENTROPY.run(x, weight, target, ignore_index, reduction, label_smoothing)
 

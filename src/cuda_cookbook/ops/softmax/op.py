@@ -119,7 +119,7 @@ BACKWARD = Operator(
 
 @SOFTMAX.exported(scripted_as="aten::softmax")
 def softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """`torch.softmax`, with gradients. Under autocast the result is fp32.
+    """`torch.softmax`, with gradients. Under CUDA autocast the result is fp32.
 
     The kernels take a CUDA tensor in fp32, fp16 or bf16, with rows of any width and alignment.
     """
