@@ -34,6 +34,7 @@ _EARLY_LAUNCH = replace(
         "early-launch", "Each kernel is launched while the one before it runs.", early_launch=1
     ),
     needs="wgmma",
+    timed_on=("b1-8k", "b16-4k"),  # `evict-first` is compared on a cache beyond the L2's size too
 )
 _EVICT_FIRST = _EARLY_LAUNCH.switch(
     "evict-first",
@@ -44,7 +45,7 @@ DECODE = replace(
     FOLDED,
     name="decode",
     idea="On Hopper a few splits form a cluster, and merge with no second kernel.",
-    parent=_EVICT_FIRST.name,
+    parent=_EARLY_LAUNCH.name,
     config={"split_keys": 1},  # the other switches follow the card
     timed_on=None,
     shipped=True,
@@ -102,7 +103,7 @@ def config_for(variant: Variant, problem: Problem, card: Card) -> Config:
         "wgmma": int(is_hopper and rows == 64 and padded <= 128),
         "stages": 3 if padded <= 128 else 2,  # wide queries take the third one's place
         "early_launch": int(is_hopper),
-        "evict_first": int(is_hopper),
+        "evict_first": 0,
         "cluster_merge": int(is_hopper),
     }
 
