@@ -56,7 +56,14 @@ def test_chunks_are_even_and_at_most_a_quarter_of_many_rows():
     assert [chunk_rows(n) for n in (1, 512, 600, 8192, 100_000)] == [1, 512, 384, 2048, 4096]
 
 
-def test_a_sweep_adds_up_its_chunks():
+def test_chunks_grow_to_half_the_rows_where_there_is_room():
+    rooms = 0, 3000, 4096, 100_000
+    assert [chunk_rows(8192, room) for room in rooms] == [2048, 2816, 4096, 4096]
+    assert chunk_rows(2048, 100_000) == 1024
+
+
+@pytest.mark.parametrize("classes", [5, 32, 37])
+def test_a_sweep_adds_up_its_chunks(classes):
     def kernel(inputs, outputs, scalars):
         (target, scales), (logits, losses) = inputs, outputs
         leaf = logits.clone().requires_grad_()
@@ -64,7 +71,7 @@ def test_a_sweep_adds_up_its_chunks():
         losses.copy_(found.detach())
         logits.copy_(torch.autograd.grad(found, leaf, scales)[0])
 
-    x, weight, target = draw(1100, 37, device="cpu", dim=8)
+    x, weight, target = draw(1100, classes, device="cpu", dim=8)
     dx, dw, scales = torch.empty_like(x), torch.empty_like(weight), torch.linspace(0.75, 3, 1100)
     losses = sweep(kernel, x, weight, target, (-100, 0.0), scales, dx, dw)
     expected = step(twin, x, weight, target, reduction="none")
@@ -100,6 +107,23 @@ def test_it_is_as_close_to_float64_as_pytorch_is(dtype, reduction):
     ]:
         tensors = draw(rows, classes, dtype)
         assert_as_close_as_pytorch(*tensors, reduction=reduction, label_smoothing=smoothing)
+
+
+@pytest.mark.gpu
+@each_dtype
+@pytest.mark.parametrize("classes", [8200, 128256, 262147])
+def test_targets_at_either_end_of_a_long_row_are_found(dtype, classes):
+    x, weight, target = draw(48, classes, dtype, dim=20)
+    target[:16] = torch.arange(-8, 8) % classes
+    assert_as_close_as_pytorch(x, weight, target, label_smoothing=0.1)
+
+
+@pytest.mark.gpu
+def test_an_ignored_row_adds_nothing_to_dx_even_if_it_is_not_finite():
+    x, weight, target = draw(6, 9000, torch.bfloat16)
+    x[1] = torch.nan
+    loss, dx, _ = step(ours, x, weight, target)
+    assert loss.isfinite() and dx.isfinite().all() and not dx[1].any()
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """One sweep over the rows, a chunk of logits at a time. The products are PyTorch's."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -7,16 +8,24 @@ from torch import Tensor
 
 from cuda_cookbook.runtime.plans import Run
 
-# A chunk is a quarter of the rows, within these bounds. Each chunk reads the weight twice, and
-# reads and writes its gradient: with few rows that takes longer than the arithmetic.
-_CHUNKS, _FEWEST_ROWS, _MOST_ROWS = 4, 512, 4096
+# Each chunk reads the weight twice, and reads and writes its gradient: with few rows that takes
+# longer than the arithmetic.
+_FEWEST_ROWS, _MOST_ROWS = 512, 4096
 _TILE_ROWS = 128  # of a library's product
 _PITCH_ELEMENTS = 64  # rows that start on a cache line keep a product on its fast kernels
+_CLASS_STEP = 8  # 16 bytes of logits
 
 
-def chunk_rows(rows: int) -> int:
-    chunks = -(-rows // min(max(-(-rows // _CHUNKS), _FEWEST_ROWS), _MOST_ROWS))
+def chunk_rows(rows: int, roomy_rows: int = 0) -> int:
+    """A quarter of the rows, or up to half where that is no more than `roomy_rows`."""
+    wanted = max(-(-rows // 4), min(-(-rows // 2), roomy_rows))
+    chunks = -(-rows // min(max(wanted, _FEWEST_ROWS), _MOST_ROWS))
     return min(rows, -(-rows // (chunks * _TILE_ROWS)) * _TILE_ROWS)
+
+
+def rows_as_large_as_dw(x: Tensor) -> int:
+    """The rows of logits that take as much memory as the weight's gradient does in fp32."""
+    return x.shape[-1] * torch.float32.itemsize // x.element_size()
 
 
 def sweep(
@@ -39,21 +48,37 @@ def sweep(
         if dw is not None:
             dw.zero_()
         return losses
-    step, target = chunk_rows(rows), target.contiguous()
+    step = chunk_rows(rows, 0 if dw is None else rows_as_large_as_dw(x))
+    target = target.contiguous()
     buffer = x.new_empty((step, classes + -classes % _PITCH_ELEMENTS))
-    widened: Any = {} if x.dtype == torch.float32 else {"out_dtype": torch.float32}
+    ranges = _class_ranges(classes)
     for first in range(0, rows, step):
         part = slice(first, first + step)
-        logits = torch.mm(x[part], weight.T, out=buffer[: rows - first, :classes])
+        logits = buffer[: rows - first, :classes]
+        for some in ranges:
+            _multiply(x[part], weight[some].T, logits[:, some])
         run(
             [target[part], scales if scales is None else scales[part]],
             [logits, losses[part]],
             scalars,
         )
-        if dx is not None:
-            torch.mm(logits, weight, **widened, out=dx[part])
-        if dw is not None and first == 0:
-            torch.mm(logits.T, x[part], **widened, out=dw)
-        elif dw is not None:
-            torch.addmm(dw, logits.T, x[part], **widened, out=dw)
+        for some in ranges:
+            if dx is not None:
+                _multiply(logits[:, some], weight[some], dx[part], adds=some.start > 0)
+            if dw is not None:
+                _multiply(logits[:, some].T, x[part], dw[some], adds=first > 0)
     return losses
+
+
+def _class_ranges(classes: int) -> list[slice]:
+    """cuBLAS takes several times as long over 50,257 classes as over 50,256 and then one."""
+    cuts = sorted({0, classes - classes % _CLASS_STEP, classes})
+    return [slice(*ends) for ends in pairwise(cuts)]
+
+
+def _multiply(a: Tensor, b: Tensor, out: Tensor, adds: bool = False) -> None:
+    widened: Any = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
+    if adds:
+        torch.addmm(out, a, b, **widened, out=out)
+    else:
+        torch.mm(a, b, **widened, out=out)

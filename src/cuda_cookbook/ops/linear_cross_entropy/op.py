@@ -17,7 +17,7 @@ from cuda_cookbook.core.errors import CookbookError, UnsupportedError
 from cuda_cookbook.core.variant import Variant
 from cuda_cookbook.ops.cross_entropy.arguments import require_classes, require_options
 from cuda_cookbook.ops.linear_cross_entropy.chunks import sweep
-from cuda_cookbook.ops.linear_cross_entropy.variants import IN_PLACE
+from cuda_cookbook.ops.linear_cross_entropy.variants import IN_PLACE, config_for
 from cuda_cookbook.ops.rows import count_and_width
 from cuda_cookbook.ops.scripted import scripted_op
 from cuda_cookbook.ops.training import with_gradients
@@ -29,6 +29,7 @@ from cuda_cookbook.runtime.tensors import common_element, needs_gradient, same_s
 # The forward pass does not know the loss's scale, and a probability may be too small for fp16. So
 # the logits' gradients, which lie within ±1, are lifted this much until they have been multiplied.
 _FP16_LIFT = 2.0**14
+_NAME = "cc.linear_cross_entropy"
 _OPTIONS = "int ignore_index, str reduction, float label_smoothing"
 _WANTED = "bool wants_dx, bool wants_dw"
 
@@ -54,13 +55,13 @@ def _twin(
 
 def _check(x: Tensor, weight: Tensor, target: Tensor, *options: Any) -> None:
     if not all(isinstance(tensor, Tensor) for tensor in (x, weight, target)):
-        raise CookbookError("x, weight and target must be tensors")
+        raise CookbookError(f"{_NAME}: x, weight and target must be tensors")
     if x.dim() == 0 or weight.dim() != 2 or x.shape[-1] != weight.shape[1]:
         shapes = f"{tuple(x.shape)} and {tuple(weight.shape)}"
-        raise CookbookError(f"x must be [..., D] and weight [classes, D], not {shapes}")
+        raise CookbookError(f"{_NAME}: x must be [..., D] and weight [classes, D], not {shapes}")
     if not same_shape(target.shape, x.shape[:-1]):
-        shapes = f"{tuple(x.shape[:-1])}, not {tuple(target.shape)}"
-        raise CookbookError(f"target must have one class for each row of x: the shape {shapes}")
+        shapes = f"the shape {tuple(x.shape[:-1])}, not {tuple(target.shape)}"
+        raise CookbookError(f"{_NAME}: target needs one class for each row of x, so {shapes}")
 
 
 def _normalise(x: Tensor, weight: Tensor, target: Tensor, *options: Any) -> tuple[Any, ...]:
@@ -139,7 +140,7 @@ _operator = partial(
     Operator,
     name="linear_cross_entropy",
     choose=lambda element, card: IN_PLACE,
-    config=lambda variant, element, card: {"element": element},
+    config=config_for,
 )
 
 LINEAR_CROSS_ENTROPY = _operator(
@@ -183,8 +184,8 @@ def _launch_backward(variant: Variant, element: str, run: Run, *given: Any) -> t
         return dx.to(x.dtype), dw.to(x.dtype)
     results, scale = _empty_gradients((x, weight), wanted, x.dtype), scale / _lift(x)
     for early, result, is_wanted in zip((dx, dw), results, wanted, strict=True):
-        if is_wanted:
-            torch.mul(early, scale, out=result)
+        if is_wanted and len(result):
+            run([early.contiguous(), scale.float()], [result])
     return results
 
 

@@ -2,10 +2,12 @@
 
 from random import Random
 
+from cuda_cookbook.core.cards import Capability
 from cuda_cookbook.core.recipe import Case, Kernels, Lazy, Recipe, Value
+from cuda_cookbook.core.variant import Unit, Variant
 from cuda_cookbook.ops.cross_entropy.recipe import random_options
-from cuda_cookbook.ops.elements import ELEMENT_BYTES, element_of, unit_per_element
-from cuda_cookbook.ops.linear_cross_entropy.variants import VARIANTS
+from cuda_cookbook.ops.elements import ELEMENT_BYTES, element_of
+from cuda_cookbook.ops.linear_cross_entropy.variants import VARIANTS, config_for
 from cuda_cookbook.ops.peers import pytorch_and_peers
 
 REFERENCE = "ops.linear_cross_entropy.reference"
@@ -39,6 +41,10 @@ def random_config(random: Random) -> dict[str, Value]:
     }
 
 
+def _units(variant: Variant, case: Case, capability: Capability) -> tuple[Unit, ...]:
+    return variant.units(capability, config_for, element_of(case))
+
+
 def _bytes(case: Case) -> int:
     """Of the two factors, and as much again for their gradients."""
     elements = (case["rows"] + case["columns"]) * case["dim"]
@@ -60,5 +66,5 @@ RECIPE = Recipe(
     baselines=pytorch_and_peers(REFERENCE, ("tinyllama-train",)),
     random_config=random_config,
     candidate_cases=("gpt2", "cpu", "edge"),  # the starters have no backward pass
-    kernels=Kernels(VARIANTS, unit_per_element, Lazy("ops.linear_cross_entropy.op", "bind")),
+    kernels=Kernels(VARIANTS, _units, Lazy("ops.linear_cross_entropy.op", "bind")),
 )

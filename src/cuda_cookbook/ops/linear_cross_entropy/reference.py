@@ -13,10 +13,9 @@ from cuda_cookbook.core.recipe import Arguments, Case, Draw
 from cuda_cookbook.ops.baselines import compiled_once
 from cuda_cookbook.ops.cross_entropy import reference as of_logits
 from cuda_cookbook.ops.elements import element_of
+from cuda_cookbook.ops.linear_cross_entropy.chunks import chunk_rows, rows_as_large_as_dw
 from cuda_cookbook.ops.peers import call_liger, call_peer
 from cuda_cookbook.ops.training import with_gradients
-
-_CHUNKS = 4  # of rows, in which `cc.linear_cross_entropy` takes a large batch
 
 
 def inputs(case: Case, draw: Draw) -> Arguments:
@@ -70,7 +69,7 @@ def liger(
 ) -> Any:
     """With chunks as large as ours, and the weight's gradient summed in fp32, as ours is."""
     # It holds at most this many times as many logits as `x` has elements.
-    room = math.ceil(len(weight) / (_CHUNKS * x.size(-1)))
+    room = math.ceil(chunk_rows(len(x), rows_as_large_as_dw(x)) * len(weight) / x.numel())
     forward = partial(
         call_liger,
         "liger_fused_linear_cross_entropy",

@@ -1,6 +1,7 @@
 """The one rung of `linear-cross-entropy`."""
 
-from cuda_cookbook.core.variant import Variant
+from cuda_cookbook.core.cards import Card
+from cuda_cookbook.core.variant import Config, Variant
 
 IN_PLACE = Variant(
     "in-place",
@@ -11,3 +12,7 @@ IN_PLACE = Variant(
 )
 
 VARIANTS = (IN_PLACE,)
+
+
+def config_for(variant: Variant, element: str, card: Card) -> Config:
+    return {"element": element, "clusters": "wgmma" in card.instructions}
