@@ -22,10 +22,8 @@ __device__ __forceinline__ void keep_order() { asm volatile("" ::: "memory"); }
 
 // With `scales`, a row becomes its gradient times its scale.
 template <bool kAligned>
-__global__ __launch_bounds__(kLimits.threads, kBlocksOnAnSm) void losses_and_gradients(Rows<Element> logits,
-                                                                     Targets targets,
-                                                                     const float* scales,
-                                                                     float* losses) {
+__global__ __launch_bounds__(kLimits.threads, kBlocksOnAnSm) void losses_and_gradients(
+    Rows<Element> logits, Targets targets, const float* scales, float* losses) {
   Team<kClusters> team;
   const unsigned row = team.index();
   const int64_t given_target = targets.of(row, logits.count);
@@ -45,8 +43,8 @@ __global__ __launch_bounds__(kLimits.threads, kBlocksOnAnSm) void losses_and_gra
   }
   // The loss falls to the thread that will overwrite the target's logit, so no other can race it.
   const int target = targets.checked(given_target, logits.width);
-  const bool has_target = target != kIgnored && target >= first_column &&
-                          (target - first_column) % share.step < kLanes;
+  const bool has_target =
+      target != kIgnored && target >= first_column && (target - first_column) % share.step < kLanes;
   const float at_target = has_target ? float(x[target]) : 0;
   keep_order();
   const float scale = scales && row < logits.count ? scales[row] : 0;

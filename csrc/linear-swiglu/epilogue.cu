@@ -13,7 +13,7 @@
 
 namespace cookbook::linear_swiglu {
 
-// A finished tile leaves one panel at a time, each behind a product of the next tile. Otherwise
+// A finished tile leaves one piece at a time, each behind a product of the next tile. Otherwise
 // the tensor cores wait while every thread takes 64 exponentials and as many reciprocals.
 constexpr bool kSpreadEpilogue = SPREAD_EPILOGUE;
 
@@ -75,26 +75,32 @@ __device__ __forceinline__ void produce(const Sources& from, uint32_t stages, St
 __device__ __forceinline__ void consume(const Sources& from, GatedRows outgoing, uint32_t stages,
                                         Stages ring, int warpgroup) {
   Sums sums;
-  const auto multiply_next = [&]<Into kInto>() {
+  const auto multiply_next = [&]<Into kInto>(auto meanwhile) {
     ring.wait_until_full();
     multiply_stage<kInto>(sums, stages + ring.slot() * kStageBytes, warpgroup);
-    if (kSpreadEpilogue && !outgoing.is_empty()) outgoing.send_panel();
+    meanwhile();
     ptx::wgmma_wait<0>();
     ring.release<kClusterBlocks>(ring.slot());
     ring.advance();
   };
   for_each_tile(from.order, [&](Tile tile) {
-    multiply_next.template operator()<Into::kOverwrite>();
+    multiply_next.template operator()<Into::kOverwrite>([] {});
+    const int hidden = kSpreadEpilogue ? min(outgoing.pieces(), from.steps - 1) : 0;
+#pragma unroll
+    for (int piece = 0; piece < kMostPieces; ++piece) {
+      if (piece >= hidden) break;
+      multiply_next.template operator()<Into::kAccumulate>([&] { outgoing.send(piece); });
+    }
 #pragma unroll 1
-    for (int step = 1; step < from.steps; ++step) {
-      multiply_next.template operator()<Into::kAccumulate>();
+    for (int step = 1 + hidden; step < from.steps; ++step) {
+      multiply_next.template operator()<Into::kAccumulate>([] {});
     }
     ptx::pin(sums);
-    if constexpr (kSpreadEpilogue) outgoing.send_rest();  // after a sum of fewer steps than panels
+    if constexpr (kSpreadEpilogue) outgoing.send_from(hidden);  // after a sum of too few steps
     outgoing.take(sums, tile);
-    if constexpr (!kSpreadEpilogue) outgoing.send_rest();
+    if constexpr (!kSpreadEpilogue) outgoing.send_from(0);
   });
-  outgoing.send_rest();
+  if constexpr (kSpreadEpilogue) outgoing.send_from(0);
   outgoing.drain();
 }
 
