@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 
@@ -280,6 +281,32 @@ def test_strict_refuses_pytorch_before_anything_is_appended(reason, extra):
     assert call["k_cache"].isnan().all()
 
 
+def test_a_nan_before_the_window_reaches_no_gradient():
+    q, caches = torch.randn(1, 1, 2, 8, requires_grad=True), torch.randn(2, 1, 16, 2, 8)
+
+    def gradient():
+        out = flash_attn_with_kvcache(q, *caches, cache_seqlens=16, window_size=(3, 0))
+        return torch.autograd.grad(out.sum(), q)
+
+    due = gradient()
+    caches[:, :, :12] = math.nan
+    torch.testing.assert_close(gradient(), due)
+
+
+@pytest.mark.parametrize(
+    ("plain", "from_numpy"),
+    [
+        ({"window_size": (1, 0)}, {"window_size": (np.uint32(1), np.uint32(0))}),
+        ({"alibi_slopes": torch.ones(8)}, {"alibi_slopes": torch.from_numpy(np.ones(8))}),
+    ],
+)
+def test_options_from_numpy_act_as_plain_ones(plain, from_numpy):
+    call = draw("cpu", dtype=torch.float32)
+    torch.testing.assert_close(
+        flash_attn_with_kvcache(**call, **from_numpy), flash_attn_with_kvcache(**call, **plain)
+    )
+
+
 def test_a_gradient_comes_from_pytorch_and_stays_out_of_the_cache():
     call = draw("cpu", (0, 3), capacity=8, queries=2, new=1, heads=(2, 1), dim=4, causal=True)
     call = {n: x.double() if n[0] in "qkv" else x for n, x in call.items()}
@@ -309,6 +336,10 @@ WRONG = {
     "window_size must be two integers, not 5": {"window_size": 5},
     "window_size must be two integers": {"window_size": (None, 0)},
     "softcap must be": {"softcap": -1.0},
+    "finite in fp32": {"softcap": 1e39},
+    "16 bits or more": {"q": torch.zeros(4, 1, 8, 128, dtype=torch.float8_e4m3fn)},
+    "no sequences or pages": {"cache_batch_idx": ONES}
+    | dict.fromkeys(["k_cache", "v_cache"], torch.ones(0, 16, 2, 128, dtype=torch.bfloat16)),
     "softmax_scale must be": {"softmax_scale": "1"},
     "num_splits must be": {"num_splits": -1},
     "window_size must be -1": {"window_size": (-5, 0)},

@@ -10,6 +10,7 @@ from torch import Tensor
 from cuda_cookbook.core.errors import CookbookError
 
 _INTEGERS, _NUMBERS = (int, Integral, torch.SymInt), (float, Real, torch.SymFloat, torch.SymInt)
+_LARGEST_FP32 = torch.finfo(torch.float32).max
 
 
 class CacheCall(NamedTuple):
@@ -88,8 +89,8 @@ def _check_vectors(call: CacheCall) -> None:
     if k is not None:
         check_tensor("k", k, q, (batch, "new keys", kv_heads, dim))
         check_tensor("v", v, q, (*k.shape[:3], v_cache.shape[3]))
-    if not q.dtype.is_floating_point:
-        raise CookbookError(f"q must have a floating-point dtype, not {q.dtype}")
+    if not q.dtype.is_floating_point or q.dtype.itemsize < 2:
+        raise CookbookError(f"q must have a floating-point dtype of 16 bits or more, not {q.dtype}")
     for name, tensor in (("k_cache", k_cache), ("v_cache", v_cache), ("k", k), ("v", v)):
         if tensor is not None and tensor.dtype != q.dtype:
             raise CookbookError(f"q has dtype {q.dtype} but {name} has {tensor.dtype}")
@@ -111,6 +112,8 @@ def _check_indices(call: CacheCall) -> None:
         raise CookbookError("cache_batch_idx cannot go with block_table; index the table with it")
     if call.block_table is None and call.cache_batch_idx is None and call.k_cache.shape[0] < batch:
         raise CookbookError(f"q has {batch} sequences but k_cache has {call.k_cache.shape[0]}")
+    if batch and call.k_cache.shape[0] == 0:
+        raise CookbookError("k_cache has no sequences or pages")
 
 
 def _check_options(call: CacheCall) -> None:
@@ -135,7 +138,7 @@ def _check_options(call: CacheCall) -> None:
         raise CookbookError(
             f"window_size must be -1, for no limit, or more: {call.left, call.right}"
         )
-    if not isinstance(cap, _NUMBERS) or not 0 <= cap < math.inf:
-        raise CookbookError(f"softcap must be a finite number, 0 or more, not {cap!r}")
+    if not isinstance(cap, _NUMBERS) or not 0 <= cap <= _LARGEST_FP32:
+        raise CookbookError(f"softcap must be 0 or more, and finite in fp32, not {cap!r}")
     if not isinstance(call.num_splits, _INTEGERS) or call.num_splits < 0:
         raise CookbookError(f"num_splits must be an integer, 0 or more, not {call.num_splits!r}")

@@ -38,10 +38,10 @@ def _with_cache(call: CacheCall, alibi_slopes: Tensor | None) -> tuple[Tensor, T
     ahead = positions[:, None] - query_positions[..., None]  # [batch, queries, keys]
     is_seen = (is_key & (positions >= starts))[:, None].expand_as(ahead)
     if call.left >= 0:
-        is_seen = is_seen & (ahead >= -call.left)
+        is_seen = is_seen & (-ahead <= call.left)
     if call.right >= 0:
         is_seen = is_seen & (ahead <= call.right)
-    values = values.where(is_seen.any(1)[..., None, None], 0)
+    keys, values = (x.where(is_seen.any(1)[..., None, None], 0) for x in (keys, values))
     bias = None if alibi_slopes is None else -alibi_slopes[..., None, None] * ahead.abs()[:, None]
     return _attend(call, keys, values, is_seen[:, None], bias)
 
@@ -55,7 +55,7 @@ def _attend(
     if call.softcap > 0:
         scores = call.softcap * (scores / call.softcap).tanh()
     if bias is not None:
-        scores = scores + bias
+        scores = scores + bias.to(wide)
     is_empty = ~is_seen.any(-1, keepdim=True)
     scores = scores.where(is_seen, -math.inf).masked_fill(is_empty, 0)
     weights = scores.softmax(-1).masked_fill(is_empty, 0).unflatten(1, groups)
