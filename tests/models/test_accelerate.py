@@ -245,6 +245,23 @@ def test_checkpointing_is_noticed_under_other_names():
     assert ["checkpoints" in part.note for part in changes.left] == [True, True]
 
 
+def test_a_module_around_a_checkpointed_call_is_left_too():
+    class Inner(Attention):
+        def forward(self, x):
+            return checkpoint(self.processor, x, use_reentrant=False)
+
+    class Outer(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = nn.Sequential(inner)
+
+        def forward(self, x):
+            return nn.functional.scaled_dot_product_attention(self.inner(x), x, x)
+
+    assert [part.class_name for part in cc.accelerate(Outer(Inner())).left] == ["Outer", "Inner"]
+    assert not cc.accelerate(Outer(Attention())).left
+
+
 def test_a_registry_of_classes_never_gets_ours():
     class Hooked(nn.LayerNorm):
         def __init_subclass__(cls):

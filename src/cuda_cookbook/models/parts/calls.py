@@ -21,6 +21,8 @@ from cuda_cookbook.runtime.private import unpatched_sdpa, with_side_effects
 
 _DEEPEST_CALL = 4  # diffusers: forward, a processor, a dispatcher, a backend
 _MULTI_HEAD = "multi_head_attention_forward"
+_ATTENTION_NAMES = {"scaled_dot_product_attention", "dispatch_attention_fn", _MULTI_HEAD}
+_CHECKPOINT_NAMES = {"checkpoint", "_gradient_checkpointing_func"}
 _TORCH_NORMS = (nn.LayerNorm.forward, nn.RMSNorm.forward)
 _OURS: dict[str, dict[Any, Any]] = {
     "attention": {
@@ -45,8 +47,12 @@ class _Redirect(TorchFunctionMode):
 
 def find_attention(module: nn.Module) -> Finding:
     names = _names_reached(module)
-    if not names & {"scaled_dot_product_attention", "dispatch_attention_fn", _MULTI_HEAD}:
+    if not names & _ATTENTION_NAMES:
         return None
+    for child in module.children():  # the mode would cover these too
+        for inner in map(_names_reached, child.modules()):
+            if inner & _ATTENTION_NAMES and inner & _CHECKPOINT_NAMES:
+                return "a module inside it checkpoints a call of SDPA"
     return _redirected(names, "attention", "cc.attention, for its calls of SDPA")
 
 
@@ -62,7 +68,7 @@ def find_norm(module: nn.Module) -> Finding:
 
 
 def _redirected(names: set[str], kind: str, note: str) -> Finding:
-    if names & {"checkpoint", "_gradient_checkpointing_func"}:
+    if names & _CHECKPOINT_NAMES:
         return "it checkpoints a part of its forward, which would be repeated without our ops"
     return Replacement(_members, (kind,), note)
 
