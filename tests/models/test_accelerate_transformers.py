@@ -320,7 +320,7 @@ def test_dropping_the_logits_keeps_the_loss_and_only_applies_in_training():
     logits, *ours = loss_and_gradients(model, inputs)
     assert logits is None
     assert_close(ours, expected[1:])
-    assert_close(model(**inputs, return_dict=False)[0], expected[1])
+    assert_close(model(**inputs, return_dict=False)[:2], (expected[1], None))
     assert_close(model.eval()(**inputs).logits, expected[0])
     assert "caps its logits" in str(cc.accelerate(model_of("gemma2"), drop_logits=True))
 

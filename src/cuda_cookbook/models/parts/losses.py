@@ -207,6 +207,9 @@ def _dropping_members(base: Any) -> Members:
         as_dict = kwargs.pop("return_dict", None)
         full = theirs(_Headless(self), *args, return_dict=True, **kwargs)
         out = type(full)(**{name: value for name, value in full.items() if name != "logits"})
-        return out if (self.config.return_dict if as_dict is None else as_dict) else out.to_tuple()
+        if self.config.return_dict if as_dict is None else as_dict:
+            return out
+        loss, *rest = out.to_tuple()
+        return loss, None, *rest  # or the cache would take the logits' place
 
     return {"forward": forward}
