@@ -221,3 +221,13 @@ def test_what_cannot_fit_is_skipped_before_it_is_built(folder, capsys, changes, 
 def test_what_does_not_apply_is_refused_by_name(capsys, arguments, cause):
     assert run(arguments.split()) == 1
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "title"),
+    [("LlamaForCausalLM", "mine"), ("LlamaForSequenceClassification", "mine, as LlamaForCausalLM")],
+)
+def test_the_title_says_when_another_head_is_timed(folder, saved_as, title):
+    config = transformers.AutoConfig.for_model(**LLAMA)
+    getattr(transformers, saved_as)(config).save_pretrained(folder / "mine")
+    assert own_model.own_row(own_model.OwnModel("mine"), "cpu", 60).title == title

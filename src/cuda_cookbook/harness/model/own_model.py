@@ -95,7 +95,7 @@ def _describe(own: OwnModel, name: str, has_weights: bool, device: str) -> Row:
     sizes = {key: value for key in _SIZES if isinstance(value := getattr(text, key, None), int)}
     row = replace(
         row,
-        title=name if has_weights else f"{name}, random weights",
+        title=_title(name, type(model).__name__, config.architectures, has_weights),
         batch=own.batch or (DEFAULT_IMAGES if task == "images" else DEFAULT_BATCH)[on_gpu],
         length=_length(own, task, text, on_gpu),
         config=sizes | {"parameters": parameters},
@@ -106,6 +106,12 @@ def _describe(own: OwnModel, name: str, has_weights: bool, device: str) -> Row:
     total_bytes = torch.cuda.get_device_properties(device).total_memory if on_gpu else host_bytes()
     _require_room(row, parameters, sizes.get("vocab_size", 0), total_bytes, on_gpu)
     return row
+
+
+def _title(name: str, timed_as: str, saved_as: list[str] | None, has_weights: bool) -> str:
+    """A checkpoint with another head, such as a classifier's, gets its family's usual one."""
+    title = f"{name}, as {timed_as}" if saved_as and timed_as not in saved_as else name
+    return title if has_weights else f"{title}, random weights"
 
 
 def _cause(error: Exception, source: str) -> str:
