@@ -125,7 +125,7 @@ def matmul_spread_epilogue() -> Diagram:
     d.lane(66, "threads", [rounding, *gates(2.3, 3.2)], unit)
     d.heading(116, "Spread over the next tile")
     d.lane(132, "tensor cores", products(0, 2, False) + products(2.3, 4, True), unit)
-    d.lane(164, "threads", [rounding, *gates(2.35, 3.35)], unit)
+    d.lane(164, "threads", [rounding, *gates(3.35, 4.35)], unit)
     d.legend(
         214, [(BLUE, "a tile's last steps"), (GREY, "rounding"), (ORANGE, "the next tile's first")]
     )

@@ -27,7 +27,7 @@ LEGEND = (
 # Wins stand beside the cases where the lead shrinks or is lost.
 HIGHLIGHTS = (
     ("attention: batch 32, 8 heads of 64, 512 tokens", "attention", "s512"),
-    ("the same, with values three times as large", "attention", "s512-3randn"),
+    ("the same, with inputs scaled by 3", "attention", "s512-3randn"),
     ("the same shape, training", "attention-backward", "s512"),
     ("causal attention with grouped heads, training", "attention-backward", "grouped-d128"),
     ("attention over packed documents, training", "flash-attention-backward", "packed"),

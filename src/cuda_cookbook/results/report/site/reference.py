@@ -38,9 +38,8 @@ def _command(name: str, parser: argparse.ArgumentParser) -> str:
     ]
     job = parser.description or ""
     table = ["| argument | meaning |", "|---|---|", *rows] if rows else []
-    return "\n".join(
-        [f"## cookbook {name}", "", f"{escape(job[0].upper() + job[1:])}.", "", *table]
-    )
+    sentence = job[0].upper() + job[1:] + ("" if job.endswith("?") else ".")
+    return "\n".join([f"## cookbook {name}", "", escape(sentence), "", *table])
 
 
 def _invocation(formatter: argparse.HelpFormatter, action: argparse.Action) -> str:
