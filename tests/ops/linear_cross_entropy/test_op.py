@@ -5,7 +5,8 @@ import torch
 from torch.nn import functional as F
 
 import cuda_cookbook as cc
-from cuda_cookbook.ops.linear_cross_entropy.chunks import chunk_rows, sweep
+from cuda_cookbook.ops.linear_cross_entropy.chunk_size import chunk_rows
+from cuda_cookbook.ops.linear_cross_entropy.chunks import sweep
 
 each_dtype = pytest.mark.parametrize(
     "dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str

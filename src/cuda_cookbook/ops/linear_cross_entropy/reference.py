@@ -13,7 +13,7 @@ from cuda_cookbook.core.recipe import Arguments, Case, Draw
 from cuda_cookbook.ops.baselines import compiled_once
 from cuda_cookbook.ops.cross_entropy import reference as of_logits
 from cuda_cookbook.ops.elements import element_of
-from cuda_cookbook.ops.linear_cross_entropy.chunks import chunk_rows, rows_as_large_as_dw
+from cuda_cookbook.ops.linear_cross_entropy.chunk_size import chunk_rows, rows_as_large_as_dw
 from cuda_cookbook.ops.peers import call_liger, call_peer
 from cuda_cookbook.ops.training import with_gradients
 
