@@ -70,7 +70,7 @@ __global__ __launch_bounds__(kLimits.threads, kBlocksOnAnSm) void losses_and_gra
     share.previous();
   }
   keep_order();
-  // One more store is cheaper than comparing every column with the target.
+  // A store of its own, since comparing every column with the target would spill registers.
   if (has_target) x[target] = Element(gradient(at_target, target));
 }
 

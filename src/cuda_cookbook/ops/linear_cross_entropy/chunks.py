@@ -10,7 +10,7 @@ from cuda_cookbook.ops.linear_cross_entropy.chunk_size import chunk_rows, rows_a
 from cuda_cookbook.runtime.plans import Run
 
 _PITCH_ELEMENTS = 64  # rows that start on a cache line keep a product on its fast kernels
-_CLASS_STEP = 8  # 16 bytes of logits
+_CLASS_STEP = 8  # 16 bytes of 16-bit logits
 
 
 def sweep(
